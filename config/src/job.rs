@@ -1,0 +1,121 @@
+//! The native job file.
+
+use std::{collections::BTreeMap, path::Path};
+
+use gridmoot_protocol::{
+    files::RelativePath,
+    ids::SiteName,
+    index_set::IndexSet,
+    resources::{CPUS, GPUS, MEMORY, Resources},
+};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{
+    resources::ResourceTable,
+    source::{FileError, List, Parsed, Source},
+    units::{Count, Size, Span},
+};
+
+/// A job as its owner describes it. What is unstated is `None` or empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobFile {
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    pub resources: Resources,
+    pub time_seconds: Option<u64>,
+    pub array: Option<IndexSet>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<RelativePath>,
+    pub env: BTreeMap<String, String>,
+    pub sites: Vec<SiteName>,
+    pub exclude_sites: Vec<SiteName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    name: Option<Parsed<String>>,
+    command: Option<Spanned<toml::Value>>,
+    cpus: Option<Spanned<Parsed<Count>>>,
+    memory: Option<Parsed<Size>>,
+    gpus: Option<Parsed<Count>>,
+    time: Option<Parsed<Span>>,
+    array: Option<Parsed<IndexSet>>,
+    #[serde(default, alias = "input")]
+    inputs: List<String>,
+    #[serde(default, alias = "output")]
+    outputs: List<RelativePath>,
+    #[serde(default, alias = "site")]
+    sites: List<SiteName>,
+    #[serde(default, alias = "exclude_site")]
+    exclude_sites: List<SiteName>,
+    #[serde(default)]
+    env: BTreeMap<String, Parsed<String>>,
+    #[serde(default)]
+    resources: ResourceTable,
+}
+
+impl JobFile {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let source = Source::read(path)?;
+        refuse_scripts(&source)?;
+        Self::parse(&source)
+    }
+
+    pub fn parse(source: &Source) -> Result<Self, FileError> {
+        let written: Written = source.toml()?;
+        let mut resources = written.resources.0;
+        if let Some(cpus) = written.cpus {
+            let Parsed(Count(count @ 1..)) = *cpus.get_ref() else {
+                return Err(source.error(Some(cpus.span()), "a job needs at least one CPU"));
+            };
+            resources.quantities.set(CPUS, count);
+        }
+        resources.quantities.set(MEMORY, written.memory.map_or(0, |size| size.0.0));
+        resources.quantities.set(GPUS, written.gpus.map_or(0, |count| count.0.0));
+        Ok(Self {
+            name: written.name.map(|name| name.0),
+            command: command(source, written.command)?,
+            resources,
+            time_seconds: written.time.map(|time| time.0.seconds()),
+            array: written.array.map(|array| array.0),
+            inputs: written.inputs.0,
+            outputs: written.outputs.0,
+            env: written.env.into_iter().map(|(name, value)| (name, value.0)).collect(),
+            sites: written.sites.0,
+            exclude_sites: written.exclude_sites.0,
+        })
+    }
+}
+
+/// A list is run as it stands, and a string by the shell.
+fn command(source: &Source, written: Option<Spanned<toml::Value>>) -> Result<Vec<String>, FileError> {
+    let span = written.as_ref().map(Spanned::span);
+    let words = match written.map(Spanned::into_inner) {
+        Some(toml::Value::String(script)) if !script.trim().is_empty() => {
+            Some(vec!["/bin/sh".to_owned(), "-c".to_owned(), script])
+        }
+        Some(toml::Value::Array(words)) if !words.is_empty() => {
+            words.iter().map(|word| word.as_str().map(str::to_owned)).collect()
+        }
+        _ => None,
+    };
+    words.ok_or_else(|| {
+        source.error(span, r#"a job needs a command, with every word in quotes: command = ["gzip", "-9", "data"], or command = "a shell line""#)
+    })
+}
+
+/// A script would otherwise be reported as bad TOML.
+pub(crate) fn refuse_scripts(source: &Source) -> Result<(), FileError> {
+    let text = source.text();
+    let directive = |line: &str| ["#SBATCH", "#PBS", "#$ "].iter().any(|mark| line.starts_with(mark));
+    if text.starts_with("#!")
+        || (text.lines().any(directive) && !source.has_any_key(&["command"]).unwrap_or(false))
+    {
+        let advice = "this is a script, and gridmoot reads only TOML job files. To run it without its \
+                      directives: gridmoot submit --input SCRIPT -- bash SCRIPT";
+        return Err(source.error(None, advice));
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Readers for what people write: the site file, job files, and the sizes and times in them.
+
+pub mod job;
+mod resources;
+pub mod site;
+pub mod source;
+pub mod units;
+
+use std::path::Path;
+
+use self::{
+    job::JobFile,
+    site::SiteFile,
+    source::{FileError, Source},
+};
+
+/// A file of either kind.
+#[derive(Debug)]
+pub enum Document {
+    Job(JobFile),
+    Site(SiteFile),
+}
+
+/// Reads a file, telling its kind from its name and keys.
+pub fn read(path: &Path) -> Result<Document, FileError> {
+    let source = Source::read(path)?;
+    job::refuse_scripts(&source)?;
+    let named_as_site = path.file_name().is_some_and(|name| name == site::FILE_NAME);
+    if named_as_site || source.has_any_key(&["listen", "manager"])? {
+        SiteFile::parse(&source).map(Document::Site)
+    } else {
+        JobFile::parse(&source).map(Document::Job)
+    }
+}

@@ -1,0 +1,123 @@
+//! The small values of the site file, which `init` also takes as options.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    str::FromStr,
+};
+
+/// `HOST:PORT`, where the host is a name or an IP address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if let Ok(address) = text.parse::<SocketAddr>() {
+            return Ok(address.into());
+        }
+        let is_name = |host: &str| {
+            (1..=253).contains(&host.len())
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+                && host.contains(|c: char| c.is_ascii_alphabetic())
+        };
+        let named = text.split_once(':').filter(|(host, _)| is_name(host));
+        let named = named.and_then(|(host, port)| {
+            Some(Self { host: host.to_ascii_lowercase(), port: port.parse().ok()? })
+        });
+        named.ok_or_else(|| {
+            format!("{text:?} is not HOST:PORT, such as 0.0.0.0:7410 or login.example.org:7410")
+        })
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ip() {
+            Some(ip) => SocketAddr::new(ip, self.port).fmt(f),
+            None => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// The API carries tokens in the clear, so it stays on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoopbackAddress(pub SocketAddr);
+
+impl FromStr for LoopbackAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address: Address = text.parse()?;
+        let ip = if address.host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { address.ip() };
+        match ip.filter(IpAddr::is_loopback) {
+            Some(ip) => Ok(Self(SocketAddr::new(ip, address.port))),
+            None => Err(format!(
+                "the API has no TLS, so it listens only on loopback: write 127.0.0.1:{}",
+                address.port
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct AbsolutePath(pub PathBuf);
+
+impl FromStr for AbsolutePath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let path = PathBuf::from(text.trim());
+        if path.is_absolute() { Ok(Self(path)) } else { Err(format!("{text:?} must be an absolute path")) }
+    }
+}
+
+macro_rules! choice {
+    ($visibility:vis $name:ident, $what:literal, $($variant:ident = $word:literal),+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $visibility enum $name {
+            $($variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|choice| choice.to_string().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| format!("{text:?} is not {}: choose from {}", $what, [$($word),+].join(", ")))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+choice!(pub ManagerKind, "a batch system that this gridmoot drives", Local = "local", Slurm = "slurm");
+choice!(pub Transport, "a transport", Quic = "quic", Tcp = "tcp");
+choice!(pub(super) IsolationKind, "a kind of isolation", Sandbox = "sandbox", Trusted = "trusted");

@@ -1,0 +1,158 @@
+//! A person's file as text, TOML read from it, and errors that point at the line.
+
+use std::{fmt, fs::File, io::Read, ops::Range, path::Path, str::FromStr};
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+const FILE_BYTES_MAX: u64 = 16 << 20;
+const QUOTED_CHARS_MAX: usize = 120;
+
+#[derive(Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {message}{quote}")]
+pub struct FileError {
+    place: String,
+    message: String,
+    quote: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let mut bytes = Vec::new();
+        let name = path.display().to_string();
+        match File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)) {
+            Ok(_) => Self::from_bytes(name, &bytes),
+            Err(error) => Err(FileError {
+                place: name,
+                message: format!("cannot be read: {error}"),
+                quote: String::new(),
+            }),
+        }
+    }
+
+    pub fn from_bytes(name: String, bytes: &[u8]) -> Result<Self, FileError> {
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        let source = Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") };
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err(source.error(None, "is larger than 16 MiB, so it is not a job or site file"));
+        }
+        if malformed {
+            let at = source.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
+            return Err(source.error(at, "this is not UTF-8 text: save the file as UTF-8"));
+        }
+        Ok(source)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn error(&self, span: Option<Range<usize>>, message: impl fmt::Display) -> FileError {
+        let message = message.to_string();
+        let Some(before) = span.and_then(|span| self.text.get(..span.start)) else {
+            return FileError { place: self.name.clone(), message, quote: String::new() };
+        };
+        let number = before.matches('\n').count() + 1;
+        let line = self.text.lines().nth(number - 1).unwrap_or_default();
+        let shown: String = line.chars().filter(|c| !c.is_control()).take(QUOTED_CHARS_MAX).collect();
+        FileError {
+            place: format!("{}:{number}", self.name),
+            message,
+            quote: format!("\n  {number} | {shown}"),
+        }
+    }
+
+    pub(crate) fn has_any_key(&self, keys: &[&str]) -> Result<bool, FileError> {
+        Ok(self.table()?.get_ref().keys().any(|key| keys.contains(&key.get_ref().as_ref())))
+    }
+
+    pub(crate) fn toml<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        T::deserialize(toml::Deserializer::from(self.table()?)).map_err(|error| self.toml_error(&error))
+    }
+
+    fn table(&self) -> Result<Spanned<DeTable<'_>>, FileError> {
+        let mut table = DeTable::parse(&self.text).map_err(|error| self.toml_error(&error))?;
+        self.fold_keys(table.get_mut())?;
+        Ok(table)
+    }
+
+    fn toml_error(&self, error: &toml::de::Error) -> FileError {
+        self.error(error.span(), error.message().trim_end().replace("unknown field", "unknown setting"))
+    }
+
+    /// Lets `Max-Time` mean `max_time`. The names under `env` and `resources` are the user's own.
+    fn fold_keys(&self, table: &mut DeTable<'_>) -> Result<(), FileError> {
+        for (key, mut value) in std::mem::take(table) {
+            let folded = key.get_ref().to_lowercase().replace('-', "_");
+            match value.get_mut() {
+                DeValue::Table(inner) if !matches!(folded.as_str(), "env" | "resources") => {
+                    self.fold_keys(inner)?
+                }
+                DeValue::Array(items) => {
+                    for item in items.iter_mut() {
+                        if let DeValue::Table(inner) = item.get_mut() {
+                            self.fold_keys(inner)?;
+                        }
+                    }
+                }
+                _ => {}
+            }
+            if table.insert(Spanned::new(key.span(), folded.clone().into()), value).is_some() {
+                return Err(
+                    self.error(Some(key.span()), format!("`{folded}` is set twice, in different spellings"))
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A value that is parsed from its text, whether or not it was put in quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Parsed<T>(pub T);
+
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            toml::Value::Array(_) | toml::Value::Table(_) => {
+                return Err(serde::de::Error::custom("expected a single value here"));
+            }
+            scalar => scalar.to_string(),
+        };
+        text.parse().map(Parsed).map_err(serde::de::Error::custom)
+    }
+}
+
+/// A list, of which a single item may be written without the brackets.
+#[derive(Clone, Debug)]
+pub(crate) struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let items = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Array(items) => items,
+            single => vec![single],
+        };
+        let parsed = items.into_iter().map(|item| match Parsed::deserialize(item) {
+            Ok(Parsed(value)) => Ok(value),
+            Err(error) => Err(serde::de::Error::custom(error.message())),
+        });
+        parsed.collect::<Result<_, _>>().map(List)
+    }
+}

@@ -1,0 +1,99 @@
+//! A site's signed, numbered, expiring description of itself.
+
+use std::time::Duration;
+
+use gridmoot_protocol::{
+    codec::{KIB, MIB},
+    enveloped,
+    membership::Certificate,
+    share::Share,
+    signed::Signed,
+    time::Moment,
+};
+use serde::{Deserialize, Serialize};
+
+/// How long an advert counts, on the clock of each site that receives it.
+pub const LIFETIME: Duration = Duration::from_secs(90);
+const RENEW_AFTER: Duration = Duration::from_secs(30);
+/// Free capacity changes with every job, and is only a hint.
+const FREE_CAPACITY_AFTER: Duration = Duration::from_secs(1);
+
+/// The node's count of its starts, then of its adverts since the last. No clock is involved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Sequence {
+    pub start: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advert {
+    pub sequence: Sequence,
+    pub lifetime: Duration,
+    /// Where the site listens, as `HOST:PORT`.
+    pub addresses: Vec<String>,
+    pub shares: Vec<Share>,
+    pub version: String,
+}
+
+enveloped!(Advert, Advert, version 1, max 48 * KIB);
+
+impl Advert {
+    /// Whether two adverts differ in no more than load.
+    pub fn offers_the_same(&self, other: &Advert) -> bool {
+        let settled = |advert: &Advert| -> Vec<Share> {
+            advert.shares.iter().map(|share| Share { free: Default::default(), ..share.clone() }).collect()
+        };
+        (&self.addresses, &self.version) == (&other.addresses, &other.version)
+            && settled(self) == settled(other)
+    }
+}
+
+/// An advert with the proof that its site is a member.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub certificate: Certificate,
+    /// `None` for a site that has joined and not yet started.
+    pub advert: Option<Signed<Advert>>,
+}
+
+enveloped!(Card, Card, version 1, max 56 * KIB);
+
+/// All that a site knows, each card with the life that it has left. Gossip keeps no history, so
+/// this goes first on every link.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot(pub Vec<(Card, Duration)>);
+
+enveloped!(Snapshot, Snapshot, version 1, max 32 * MIB);
+
+/// Decides when this site's own advert is due.
+pub struct Advertiser {
+    last: Advert,
+    published: Option<Moment>,
+}
+
+impl Advertiser {
+    pub fn new(start: u64, addresses: Vec<String>, version: String) -> Self {
+        let sequence = Sequence { start, count: 0 };
+        Self {
+            last: Advert { sequence, lifetime: LIFETIME, addresses, shares: Vec::new(), version },
+            published: None,
+        }
+    }
+
+    pub fn next(&mut self, shares: Vec<Share>, now: Moment) -> Option<&Advert> {
+        let mut advert = Advert { shares, ..self.last.clone() };
+        let wait = if advert == self.last {
+            RENEW_AFTER
+        } else if advert.offers_the_same(&self.last) {
+            FREE_CAPACITY_AFTER
+        } else {
+            Duration::ZERO
+        };
+        if self.published.is_some_and(|published| now.since(published) < wait) {
+            return None;
+        }
+        advert.sequence.count += 1;
+        (self.last, self.published) = (advert, Some(now));
+        Some(&self.last)
+    }
+}

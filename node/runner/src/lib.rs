@@ -1,0 +1,26 @@
+//! What happens on a compute node, and the directory through which the node learns of it.
+//!
+//! The runner is two processes. The outer one claims elements, lays out inputs, and writes the
+//! logs, the bundle and the journal. The inner one, the supervisor, is the first process of the
+//! sandbox: it starts the job's commands and kills what they leave. The job sees only the inner.
+
+mod bundle;
+mod directory;
+mod filter;
+mod gpus;
+mod journal;
+mod logs;
+mod mounts;
+mod plan;
+mod processes;
+mod run;
+mod sandbox;
+mod seal;
+mod supervisor;
+mod workspace;
+
+pub use directory::AttemptDirectory;
+pub use plan::{Confinement, Limits, Plan};
+pub use run::{probe, run};
+pub use seal::{Pulse, Sealing, salvage, seal};
+pub use workspace::remove_tree;

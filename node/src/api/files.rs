@@ -1,0 +1,131 @@
+//! Inputs in and outputs out.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, BufRead, BufReader, Read, SeekFrom},
+    sync::Arc,
+};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::TryStreamExt;
+use gridmoot_protocol::{
+    files::{Blob, FILES_MAX},
+    ids::AttemptId,
+    outcome::Span,
+};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+
+use super::{
+    caller::Caller,
+    error::{ApiError, JsonBody, field},
+    jobs::element_page,
+    status::Job,
+    types::Content,
+};
+use crate::{
+    blocking,
+    daemon::Node,
+    files::receive::{Incoming, ReceiveError, receive},
+};
+
+const LIST_BYTES_MAX: u64 = FILES_MAX as u64 * 120;
+
+fn blob(content: &Content) -> Result<Blob, ApiError> {
+    Ok(Blob { digest: field("digest", &content.digest)?, size: content.size })
+}
+
+/// Which of these contents the caller has yet to upload.
+pub async fn missing(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    JsonBody(contents): JsonBody<Vec<Content>>,
+) -> Result<Json<Vec<Content>>, ApiError> {
+    let shelf = node.places.inputs_of(&caller.name);
+    blocking(move || {
+        let mut missing = Vec::new();
+        for content in contents {
+            if !shelf.has(blob(&content)?) {
+                missing.push(content);
+            }
+        }
+        Ok(Json(missing))
+    })
+    .await
+}
+
+/// The body is one line of JSON that lists the contents, and then their bytes in that order.
+pub async fn upload(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    body: Body,
+) -> Result<StatusCode, ApiError> {
+    let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    blocking(move || {
+        let mut body = BufReader::new(body);
+        let mut list = Vec::new();
+        body.by_ref().take(LIST_BYTES_MAX).read_until(b'\n', &mut list).map_err(ApiError::invalid)?;
+        let contents: Vec<Content> = serde_json::from_slice(&list)
+            .map_err(|error| ApiError::invalid(format!("the first line must list the contents: {error}")))?;
+        let blobs: Vec<Blob> = contents.iter().map(blob).collect::<Result<_, _>>()?;
+        if BTreeSet::from_iter(blobs.iter().map(|blob| blob.digest)).len() < blobs.len() {
+            return Err(ApiError::invalid("the list names some contents twice"));
+        }
+        let (shelf, drafts) =
+            (node.places.inputs_of(&caller.name), tempfile::tempdir_in(node.places.uploads())?);
+        let incoming = |blob: Blob| Incoming {
+            blob,
+            partial: drafts.path().join(blob.digest.to_string()),
+            offset: 0,
+            complete: shelf.path(blob),
+        };
+        match receive(body, &blobs.into_iter().map(incoming).collect::<Vec<_>>()) {
+            Ok(()) => Ok(StatusCode::NO_CONTENT),
+            Err(ReceiveError::Io(error)) if error.raw_os_error().is_some() => Err(error.into()),
+            Err(error) => {
+                Err(ApiError::invalid(format!("{error}. Did a file change while it was being sent?")))
+            }
+        }
+    })
+    .await
+}
+
+/// One element's outputs, as a tar archive.
+pub async fn outputs(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path((job, index)): Path<(String, String)>,
+) -> Result<Response, ApiError> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let index: u32 = field("index", &index)?;
+    let element =
+        element_page(&node, job.id, index, 1).await?.pop().filter(|element| element.result.index == index);
+    let element = element.ok_or_else(|| {
+        ApiError::new(StatusCode::NOT_FOUND, format!("element {index} of job {} has not come home", job.id))
+    })?;
+    let span = element.result.outputs;
+    let body = match span.length {
+        0 => Body::empty(),
+        _ => Body::from_stream(ReaderStream::with_capacity(
+            read_span(&node, element.attempt, span).await?,
+            span.length.min(512 << 10) as usize,
+        )),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, "application/x-tar".to_owned()),
+        (header::CONTENT_LENGTH, span.length.to_string()),
+    ];
+    Ok((headers, body).into_response())
+}
+
+pub async fn read_span(node: &Node, attempt: AttemptId, span: Span) -> io::Result<impl AsyncRead + use<>> {
+    let mut bundle = tokio::fs::File::open(node.places.bundle(attempt)).await?;
+    bundle.seek(SeekFrom::Start(span.offset)).await?;
+    Ok(bundle.take(span.length))
+}

@@ -1,0 +1,200 @@
+//! Listing, following and cancelling jobs.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::StatusCode,
+    response::Response,
+};
+use gridmoot_protocol::{
+    ids::JobId,
+    index_set::IndexSet,
+    origin::{Element, JobRecord, JobState},
+    outcome::Ending,
+    record::{Records, Table},
+    step::{Event, OriginEvent},
+};
+
+use super::{
+    caller::Caller,
+    error::{ApiError, JsonBody, Parameters, field},
+    status::{Job, Sighting, json_time},
+    stream_lines,
+    types::{ElementStatus, JobStatus, Page, PageQuery, Selection},
+};
+use crate::{blocking, daemon::Node, store::Store};
+
+const PAGE_DEFAULT: usize = 100;
+const PAGE_MAX: usize = 1000;
+/// A site that goes out of reach changes what a job's status says, without changing the job.
+const WATCH_LOOK_EVERY: Duration = Duration::from_secs(2);
+const ARRAY_UPDATES_EVERY: Duration = Duration::from_millis(25);
+
+type Answer<T> = Result<Json<T>, ApiError>;
+
+fn page_size(query: &PageQuery) -> usize {
+    query.limit.unwrap_or(PAGE_DEFAULT).clamp(1, PAGE_MAX)
+}
+
+pub async fn status(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+) -> Answer<JobStatus> {
+    Job::find(&node, &caller, &job).await?.status(&node).await.map(Json)
+}
+
+/// Newest first.
+pub async fn list(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Parameters(query): Parameters<PageQuery>,
+) -> Answer<Page<JobStatus>> {
+    if query.all && !caller.is_admin() {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "only root and the node's own account see other users' jobs",
+        ));
+    }
+    let table = if query.all { Table::JobOrder.key() } else { Table::JobsByOwner.key().user(&caller.name) };
+    let keys = table.clone().number(0)..=table.number(query.from.unwrap_or(u64::MAX));
+    let (store, size) = (node.store.clone(), page_size(&query));
+    let mut ids: Vec<JobId> =
+        blocking(move || store.range(keys).rev().take(size + 1).collect::<Result<_, _>>()).await?;
+    let first_of_next = ids.split_off(size.min(ids.len())).pop();
+    let listed = ids.clone();
+    let sighting = node.engine.read(move |core| Sighting::take(core, &listed)).await;
+    blocking(move || {
+        let mut items = Vec::new();
+        for id in ids {
+            if let Some(submitted) = node.store.get(&Table::Specs.key().job(id))? {
+                items.push(sighting.status(&node.store, &Job::from_record(&node, submitted)?)?);
+            }
+        }
+        let next = first_of_next.map(|id| job_number(&node.store, id)).transpose()?.flatten();
+        Ok(Json(Page { items, next }))
+    })
+    .await
+}
+
+/// In this order, because a job can finish between the two reads.
+fn job_number(store: &Store, id: JobId) -> std::io::Result<Option<u64>> {
+    for table in [Table::LiveJobs, Table::FinishedJobs] {
+        if let Some(record) = store.get::<JobRecord>(&table.key().job(id))? {
+            return Ok(Some(record.number));
+        }
+    }
+    Ok(None)
+}
+
+/// The job's status now and at each change, until it has finished.
+pub async fn watch(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+) -> Result<Response, ApiError> {
+    let job = Job::find(&node, &caller, &job).await?;
+    Ok(stream_lines(async move |lines| {
+        let mut changes = node.watchers.subscribe(job.id);
+        let mut last = None;
+        loop {
+            let status = job.status(&node).await?;
+            if last.as_ref() != Some(&status) {
+                lines.send(&status).await;
+            }
+            if last.insert(status).state.is_final() {
+                return Ok(());
+            }
+            if job.spec.array.is_some() {
+                tokio::time::sleep(ARRAY_UPDATES_EVERY).await;
+            }
+            let _ = tokio::time::timeout(WATCH_LOOK_EVERY, changes.changed()).await;
+        }
+    }))
+}
+
+/// The selected elements, all of which must be the job's.
+pub fn selected(job: &Job, indices: Option<&str>) -> Result<IndexSet, ApiError> {
+    let all = job.spec.indices();
+    let Some(text) = indices else { return Ok(all) };
+    let indices: IndexSet = field("indices", text)?;
+    match indices.without(&all).first() {
+        Some(stray) => {
+            Err(ApiError::invalid(format!("job {} has no element {stray}: its indices are {all}", job.id)))
+        }
+        None => Ok(indices),
+    }
+}
+
+/// Answers once the order is on disk. The job shows `cancelled` only when it is dead.
+pub async fn cancel(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+    JsonBody(selection): JsonBody<Selection>,
+) -> Answer<JobStatus> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let indices = selected(&job, selection.indices.as_deref())?;
+    tracing::info!(job = %job.id, by = %caller.name, "cancelling");
+    apply(&node, &job, OriginEvent::Cancel { job: job.id, indices }).await
+}
+
+/// The caller has these elements' outputs, so the node stops trying to write them.
+pub async fn fetched(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+    JsonBody(selection): JsonBody<Selection>,
+) -> Answer<JobStatus> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let indices = selected(&job, selection.indices.as_deref())?;
+    apply(&node, &job, OriginEvent::Fetched { job: job.id, indices }).await
+}
+
+async fn apply(node: &Node, job: &Job, event: OriginEvent) -> Answer<JobStatus> {
+    node.engine.change(|core, now| core.handle(Event::Origin(event), now)).await;
+    job.status(node).await.map(Json)
+}
+
+/// The elements that have run, by index.
+pub async fn elements(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+    Parameters(query): Parameters<PageQuery>,
+) -> Answer<Page<ElementStatus>> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let size = page_size(&query);
+    let mut found =
+        element_page(&node, job.id, query.from.unwrap_or(0).try_into().unwrap_or(u32::MAX), size + 1).await?;
+    let next = found.split_off(size.min(found.len())).pop().map(|element| element.result.index.into());
+    let sighting = node.engine.read(|core| Sighting::take(core, &[])).await;
+    let describe = |Element { attempt, host, result }| ElementStatus {
+        index: result.index,
+        state: match result.ending {
+            Ending::Exited(0) => JobState::Succeeded,
+            Ending::Cancelled => JobState::Cancelled,
+            _ => JobState::Failed,
+        },
+        site: sighting.name(host),
+        attempt: attempt.number,
+        exit_code: result.ending.exit_code(),
+        reason: (!result.ending.is_success()).then(|| format!("it {}", result.ending)),
+        remark: result.remark,
+        started: Some(result.usage.started).filter(|started| started.0 > 0).map(json_time),
+        wall_seconds: result.usage.wall.as_secs_f64(),
+        cpu_seconds: result.usage.cpu.as_secs_f64(),
+        output_bytes: result.outputs.length,
+    };
+    Ok(Json(Page { items: found.into_iter().map(describe).collect(), next }))
+}
+
+pub async fn element_page(node: &Node, job: JobId, from: u32, size: usize) -> Result<Vec<Element>, ApiError> {
+    let (store, table) = (node.store.clone(), Table::Elements.key().job(job));
+    Ok(blocking(move || {
+        store.range(table.clone().index(from)..=table.index(u32::MAX)).take(size).collect::<Result<_, _>>()
+    })
+    .await?)
+}

@@ -1,0 +1,126 @@
+//! The HTTP API, on a Unix socket and on loopback. The command line uses nothing else.
+
+mod caller;
+mod error;
+mod files;
+mod jobs;
+mod logs;
+mod sites;
+mod status;
+mod submit;
+pub mod types;
+
+use std::{
+    fs::{self, Permissions},
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    sync::Arc,
+};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::DefaultBodyLimit,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+    serve::ListenerExt,
+};
+use futures::StreamExt;
+use tokio::{
+    net::{TcpListener, UnixListener},
+    sync::mpsc,
+};
+
+pub(crate) use self::caller::account_name;
+use self::{caller::Connection, error::ApiError};
+use crate::{daemon::Node, site_dir::SiteDir};
+
+/// Enough for a job with as many inputs as a job may have.
+const BODY_BYTES_MAX: usize = 192 << 20;
+
+pub(crate) struct Listeners {
+    socket: UnixListener,
+    loopback: Option<TcpListener>,
+}
+
+impl Listeners {
+    /// The caller holds the site's lock, so a socket that is already there is stale.
+    pub async fn bind(dir: &SiteDir, loopback: Option<SocketAddr>) -> anyhow::Result<Self> {
+        let place = dir.socket()?;
+        let _ = fs::remove_file(place.path());
+        let socket = UnixListener::bind(place.path())
+            .with_context(|| format!("cannot make a socket in {}", dir.0.display()))?;
+        // Every user of the machine may submit. The kernel says who each one is.
+        fs::set_permissions(place.path(), Permissions::from_mode(0o666))?;
+        let loopback = match loopback {
+            Some(address) => Some(
+                TcpListener::bind(address)
+                    .await
+                    .with_context(|| format!("cannot listen on {address}: change `api` in gridmoot.toml"))?,
+            ),
+            None => None,
+        };
+        Ok(Self { socket, loopback })
+    }
+
+    pub fn serve(self, node: Arc<Node>) {
+        let router = routes().with_state(node);
+        let on_socket = router.clone().into_make_service_with_connect_info::<Connection>();
+        tokio::spawn(axum::serve(self.socket, on_socket).into_future());
+        if let Some(loopback) = self.loopback {
+            let loopback = loopback.tap_io(|stream| drop(stream.set_nodelay(true)));
+            tokio::spawn(axum::serve(loopback, router).into_future());
+        }
+    }
+}
+
+fn routes() -> Router<Arc<Node>> {
+    Router::new()
+        .route("/v1/sites", get(sites::list))
+        .route("/v1/tokens", post(caller::issue_token))
+        .route("/v1/files", post(files::upload))
+        .route("/v1/files/missing", post(files::missing))
+        .route("/v1/jobs", get(jobs::list).post(submit::submit))
+        .route("/v1/jobs/check", post(submit::check))
+        .route("/v1/jobs/{job}", get(jobs::status))
+        .route("/v1/jobs/{job}/watch", get(jobs::watch))
+        .route("/v1/jobs/{job}/cancel", post(jobs::cancel))
+        .route("/v1/jobs/{job}/fetched", post(jobs::fetched))
+        .route("/v1/jobs/{job}/logs", get(logs::stream))
+        .route("/v1/jobs/{job}/elements", get(jobs::elements))
+        .route("/v1/jobs/{job}/elements/{index}/outputs", get(files::outputs))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such path in the API"))
+        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+}
+
+/// The sending end of a response that is one JSON value to a line.
+struct Lines(mpsc::Sender<Bytes>);
+
+impl Lines {
+    async fn send(&self, value: &impl serde::Serialize) {
+        let mut line = serde_json::to_vec(value).expect("API types are JSON");
+        line.push(b'\n');
+        // When the client has gone, the producer is dropped at its next await.
+        let _ = self.0.send(line.into()).await;
+    }
+}
+
+/// Streams what `produce` sends, for as long as the client listens. An error ends it with a last line.
+fn stream_lines<F>(produce: impl FnOnce(Lines) -> F) -> Response
+where
+    F: Future<Output = Result<(), ApiError>> + Send + 'static,
+{
+    let (sender, mut receiver) = mpsc::channel(4);
+    let (producer, lines) = (produce(Lines(sender.clone())), Lines(sender));
+    tokio::spawn(async move {
+        tokio::select! {
+            outcome = producer => if let Err(error) = outcome { lines.send(&error.body()).await },
+            () = lines.0.closed() => {}
+        }
+    });
+    let body =
+        futures::stream::poll_fn(move |cx| receiver.poll_recv(cx)).map(Ok::<_, std::convert::Infallible>);
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(body)).into_response()
+}

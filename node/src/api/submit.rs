@@ -1,0 +1,213 @@
+//! From a request to an acknowledged job.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use axum::{Json, extract::State, http::StatusCode};
+use gridmoot_protocol::{
+    codec,
+    files::{Blob, Entry, Manifest, RelativePath, Source},
+    ids::{BASE32, Label, SiteId, SiteName, User},
+    origin::{Destination, SiteReason, Submission, Submitted},
+    record::{Records, Table},
+    resources::{CPUS, Resources},
+    spec::{Part, Permitted, Runtime, Spec, Step},
+    time::Timestamp,
+};
+
+use super::{
+    caller::Caller,
+    error::{ApiError, JsonBody, field},
+    status::{Job, Sighting},
+    types::{Amount, Input, JobRequest, JobStatus, SiteVerdict},
+};
+use crate::{
+    blocking,
+    daemon::{Core, Node},
+    files::durable,
+};
+
+const REASONS_SHOWN_MAX: usize = 20;
+
+/// Answers only once the job and its inputs are safe from a power cut.
+pub async fn submit(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    JsonBody(mut request): JsonBody<JobRequest>,
+) -> Result<Json<JobStatus>, ApiError> {
+    let inputs = std::mem::take(&mut request.inputs);
+    let destination = destination(&caller, &request)?;
+    let mut spec = spec(&node, &caller, request).await?;
+    if !inputs.is_empty() {
+        let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
+        spec.inputs = Some(blocking(move || store_manifest(&node, &owner, inputs, submitted)).await?);
+    }
+    let signed = node.identity.key.sign(node.identity.federation, &spec).map_err(|_| {
+        ApiError::invalid(
+            "the job's command, variables and names are over 512 KiB: put the bulk in an input file",
+        )
+    })?;
+    let fresh =
+        Job { id: spec.id(node.identity.me.id), spec, submitted: Submitted { spec: signed, destination } };
+    let (id, store) = (fresh.id, node.store.clone());
+    let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
+    let accept = move |core: &mut Core, now| {
+        if core.site.origin().view(id).is_some() || store.contains(&Table::Specs.key().job(id))? {
+            return Ok(false);
+        }
+        core.site.origin().check_feasible(&submission.spec).map_err(|reasons| infeasible(&reasons))?;
+        core.site.submit(submission, now);
+        Ok::<_, ApiError>(true)
+    };
+    let (is_new, sighting) =
+        node.engine.change_then_read(accept, move |core, is_new| (is_new, Sighting::take(core, &[id]))).await;
+    let job = if is_new? {
+        tracing::info!(job = %id, owner = %fresh.spec.owner, "submitted");
+        fresh
+    } else {
+        let store = node.store.clone();
+        let first = blocking(move || store.get(&Table::Specs.key().job(id))).await?;
+        first.map_or(Ok(fresh), |submitted| Job::from_record(&node, submitted))?
+    };
+    job.status_at(&node, sighting).await.map(Json)
+}
+
+/// Says where a job could run, without its inputs and without submitting it.
+pub async fn check(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    JsonBody(request): JsonBody<JobRequest>,
+) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
+    let spec = spec(&node, &caller, request).await?;
+    let reasons = node.engine.read(move |core| core.site.origin().check_feasible(&spec)).await;
+    Ok(Json(reasons.map_err(|reasons| infeasible(&reasons))?.into_iter().map(Into::into).collect()))
+}
+
+fn infeasible(reasons: &[SiteReason]) -> ApiError {
+    let mut message = "no site can ever run this job:".to_owned();
+    for SiteReason { site, reason, .. } in reasons.iter().take(REASONS_SHOWN_MAX) {
+        message += &format!("\n  {site} {reason}");
+    }
+    if reasons.is_empty() {
+        message += "\n  --site and --exclude-site leave no site";
+    }
+    message += "\nAsk for less, or allow other sites. `gridmoot sites` shows what each one has and lends";
+    ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message)
+}
+
+/// The validated spec, less its inputs.
+async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec, ApiError> {
+    let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    let spec = Spec {
+        owner: User { name: caller.name.clone(), site: node.identity.me.name.clone() },
+        key: request.key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>())),
+        name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
+        submitted: SystemTime::now().into(),
+        array: request.array.map(|array| field("array", &array)).transpose()?,
+        parts: vec![Part {
+            resources: resources(request.resources)?,
+            steps: vec![Step { runtime: Runtime::Process, command: request.command, env: request.env }],
+        }],
+        time_seconds: request.time_seconds,
+        inputs: None,
+        outputs: request.outputs.iter().map(|output| field("outputs", output)).collect::<Result<_, _>>()?,
+        permitted: Permitted {
+            only: site_ids(node, &request.sites).await?,
+            except: site_ids(node, &request.exclude_sites).await?,
+        },
+        hops: 0,
+    };
+    spec.validate().map_err(ApiError::invalid)?;
+    Ok(spec)
+}
+
+fn resources(amounts: BTreeMap<String, Amount>) -> Result<Resources, ApiError> {
+    let mut resources = Resources::default();
+    resources.quantities.set(CPUS, 1);
+    for (name, amount) in amounts {
+        let name: Label = field("resources", &name.to_ascii_lowercase())?;
+        match amount {
+            Amount::Quantity(amount) => resources.quantities.set(name.as_str(), amount),
+            Amount::Attribute(value) => drop(resources.attributes.insert(name, value)),
+        }
+    }
+    Ok(resources)
+}
+
+/// A name that is not a member is refused even in an exclusion, where it is probably a typo for one.
+async fn site_ids(node: &Node, names: &[String]) -> Result<BTreeSet<SiteId>, ApiError> {
+    let names: Vec<SiteName> = names.iter().map(|name| field("sites", name)).collect::<Result<_, _>>()?;
+    if names.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let resolve = move |core: &Core| {
+        let id = |name: &SiteName| {
+            core.directory.named(name).map(|listing| listing.member.id).ok_or_else(|| {
+                let mut known: Vec<&str> =
+                    core.directory.listings().map(|listing| listing.member.name.as_str()).collect();
+                known.sort_unstable();
+                known.truncate(REASONS_SHOWN_MAX);
+                ApiError::invalid(format!(
+                    "the federation has no site named {name}. Its sites include {}",
+                    known.join(", ")
+                ))
+            })
+        };
+        names.iter().map(id).collect()
+    };
+    node.engine.read(resolve).await
+}
+
+fn destination(caller: &Caller, request: &JobRequest) -> Result<Option<Destination>, ApiError> {
+    let Some(directory) = request.directory.clone() else { return Ok(None) };
+    if !directory.starts_with('/') || directory.len() > 4096 || directory.contains('\0') {
+        return Err(ApiError::invalid("directory: it must be an absolute path"));
+    }
+    Ok(Some(Destination {
+        directory,
+        account: caller.landing_account(),
+        umask: request.umask.unwrap_or(0o077) & 0o777,
+    }))
+}
+
+/// Checks that every input is on the owner's shelf, and puts the list of them there too.
+fn store_manifest(
+    node: &Node,
+    owner: &gridmoot_protocol::ids::UserName,
+    inputs: BTreeMap<String, Input>,
+    now: Timestamp,
+) -> Result<Blob, ApiError> {
+    let shelf = node.places.inputs_of(owner);
+    let mut entries: BTreeMap<RelativePath, Entry> = BTreeMap::new();
+    for (path, input) in inputs {
+        let entry = match input {
+            Input::Directory => Entry::Directory,
+            Input::Link { target } => Entry::Link { target },
+            Input::File { digest, size, executable, modified } => {
+                let blob = Blob { digest: field("digest", &digest)?, size };
+                if !shelf.has(blob) {
+                    return Err(ApiError::invalid(format!(
+                        "the contents of the input {path} have not been uploaded: POST them to /v1/files"
+                    )));
+                }
+                let modified =
+                    modified.and_then(|time| SystemTime::try_from(time).ok()).map_or(now, Into::into);
+                Entry::File { source: Source::Content(blob), executable, modified }
+            }
+        };
+        if entries.insert(field("inputs", &path)?, entry).is_some() {
+            return Err(ApiError::invalid(format!("the input {path} is named twice")));
+        }
+    }
+    let encoded = codec::try_encode(&Manifest::try_from(entries).map_err(ApiError::invalid)?)
+        .map_err(ApiError::invalid)?;
+    let blob = Blob::of(&encoded);
+    if !shelf.has(blob) {
+        durable::create_private_dir(&shelf.0)?;
+        durable::write(&shelf.path(blob), &encoded, 0o600)?;
+    }
+    Ok(blob)
+}

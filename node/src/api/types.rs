@@ -1,0 +1,224 @@
+//! The API's JSON. It is kept apart from the wire and store formats, so each can change alone.
+
+use std::collections::BTreeMap;
+
+pub use gridmoot_protocol::origin::{Counts, JobState};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobRequest {
+    /// A request that repeats a key gets the first one's job.
+    pub key: Option<String>,
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// `cpus`, `memory` in bytes, `gpus`, and whatever else sites define.
+    pub resources: BTreeMap<String, Amount>,
+    pub time_seconds: Option<u64>,
+    pub array: Option<String>,
+    pub inputs: BTreeMap<String, Input>,
+    pub outputs: Vec<String>,
+    pub sites: Vec<String>,
+    pub exclude_sites: Vec<String>,
+    /// Where the outputs belong.
+    pub directory: Option<String>,
+    pub umask: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a whole number or a word")]
+pub enum Amount {
+    Quantity(u64),
+    Attribute(String),
+}
+
+pub fn amounts(resources: &gridmoot_protocol::resources::Resources) -> BTreeMap<String, Amount> {
+    let quantities =
+        resources.quantities.iter().map(|(name, amount)| (name.to_owned(), Amount::Quantity(amount)));
+    let attributes =
+        resources.attributes.iter().map(|(name, value)| (name.to_string(), Amount::Attribute(value.clone())));
+    quantities.chain(attributes).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+pub enum Input {
+    Directory,
+    File {
+        digest: String,
+        size: u64,
+        #[serde(default)]
+        executable: bool,
+        modified: Option<jiff::Timestamp>,
+    },
+    Link {
+        target: String,
+    },
+}
+
+/// Contents, by their BLAKE3 hash in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Content {
+    pub digest: String,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub id: String,
+    pub name: String,
+    pub owner: String,
+    pub state: JobState,
+    /// Where it runs or ran. For an array, the site with the most elements.
+    pub site: Option<String>,
+    /// Set once it has finished, and 0 only if it succeeded.
+    pub exit_code: Option<u8>,
+    /// Why it did not succeed.
+    pub reason: Option<String>,
+    /// Each site's reason for not running what waits.
+    pub waiting_for: Vec<SiteVerdict>,
+    /// What holds it up now.
+    pub notes: Vec<String>,
+    /// What else the owner should know, such as outputs that landed under another name.
+    pub remarks: Vec<String>,
+    pub array: Option<String>,
+    pub elements: Counts,
+    /// How many elements run or ran at each site.
+    pub sites: BTreeMap<String, u64>,
+    pub command: Vec<String>,
+    pub resources: BTreeMap<String, Amount>,
+    pub time_seconds: Option<u64>,
+    pub directory: Option<String>,
+    /// Whether the node writes the outputs there. If not, `wait`, `run` and `fetch` do.
+    pub node_writes_outputs: bool,
+    pub submitted: jiff::Timestamp,
+    pub started: Option<jiff::Timestamp>,
+    pub finished: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteVerdict {
+    pub site: String,
+    /// Whether the site could ever run the job.
+    pub fits: bool,
+    pub reason: String,
+}
+
+/// `next` is the `from` of the following page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PageQuery {
+    pub from: Option<u64>,
+    pub limit: Option<usize>,
+    /// For admins: every user's jobs.
+    pub all: bool,
+}
+
+/// An element that has run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ElementStatus {
+    pub index: u32,
+    pub state: JobState,
+    pub site: String,
+    pub attempt: u32,
+    pub exit_code: u8,
+    pub reason: Option<String>,
+    pub remark: Option<String>,
+    /// By the host's clock.
+    pub started: Option<jiff::Timestamp>,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    /// The size of its archive of outputs.
+    pub output_bytes: u64,
+}
+
+/// Some of a job's elements, or by default all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    pub indices: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    pub follow: bool,
+    pub indices: Option<String>,
+    /// Where to resume: an element, and how much of each of its logs the caller has.
+    pub index: u32,
+    pub stdout: u64,
+    pub stderr: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogChunk {
+    pub index: u32,
+    pub stream: Stream,
+    /// In base 64, since a log need not be text.
+    pub data: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SiteStatus {
+    pub name: String,
+    pub id: String,
+    pub state: SiteState,
+    /// `quic` or `tcp`, while connected.
+    pub transport: Option<String>,
+    pub addresses: Vec<String>,
+    pub version: Option<String>,
+    pub shares: Vec<ShareStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SiteState {
+    /// The site that was asked.
+    Home,
+    Up,
+    Unreachable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShareStatus {
+    pub name: String,
+    pub kind: String,
+    pub total: BTreeMap<String, u64>,
+    pub free: BTreeMap<String, u64>,
+    pub lend_percent: u8,
+    pub lent_cpus: u64,
+    pub max_time_seconds: Option<u64>,
+    pub isolation: String,
+    /// Why it takes no jobs just now.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub seconds: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenResponse {
+    pub token: String,
+}

@@ -1,0 +1,183 @@
+//! `check`, and the report of a dry run: what gridmoot understood.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use gridmoot_config::{
+    Document,
+    job::JobFile,
+    site::{Driver, Manager, SiteFile},
+};
+use gridmoot_protocol::{
+    resources::{CPUS, GPUS, MEMORY},
+    share::Isolation,
+    time::describe_seconds,
+};
+use serde_json::{Value, json};
+
+use super::{
+    inputs::Listing,
+    show::{self, Fields},
+    terminal,
+};
+use crate::api::types::{SiteVerdict, amounts};
+
+pub fn run(path: &Path, json: bool) -> anyhow::Result<()> {
+    match gridmoot_config::read(path)? {
+        Document::Job(job) if json => terminal::json(&job_json(&job)),
+        Document::Job(job) => job_fields(&job).print(),
+        Document::Site(site) if json => terminal::json(&site_json(&site)),
+        Document::Site(site) => site_fields(&site).print(),
+    }
+}
+
+pub fn show_dry_run(
+    job: &JobFile,
+    inputs: &Listing,
+    verdicts: &[SiteVerdict],
+    json: bool,
+) -> anyhow::Result<()> {
+    if json {
+        let mut report = job_json(job);
+        report["input_bytes"] = inputs.bytes().into();
+        report["prospects"] = serde_json::to_value(verdicts)?;
+        return terminal::json(&report);
+    }
+    let mut fields = job_fields(job);
+    fields.add(
+        "to send",
+        (inputs.len() > 0)
+            .then(|| format!("{} in {} files and directories", ByteSize(inputs.bytes()), inputs.len())),
+    );
+    fields.add("prospects", verdicts.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
+    fields.print()
+}
+
+fn job_json(job: &JobFile) -> Value {
+    let stated = |name| Some(job.resources.quantities.get(name)).filter(|amount| *amount > 0);
+    json!({
+        "kind": "job",
+        "name": job.name,
+        "command": job.command,
+        "cpus": stated(CPUS),
+        // A job runs on one machine, and its file has no way to say otherwise.
+        "nodes": null,
+        "gpus": stated(GPUS),
+        "memory_bytes": stated(MEMORY),
+        "resources": amounts(&job.resources),
+        "time_seconds": job.time_seconds,
+        "array": job.array.as_ref().map(ToString::to_string),
+        "array_size": job.array.as_ref().map(|array| array.len()),
+        "inputs": job.inputs,
+        "outputs": job.outputs,
+        "env": job.env,
+        "sites": job.sites,
+        "exclude_sites": job.exclude_sites,
+    })
+}
+
+fn job_fields(job: &JobFile) -> Fields {
+    let mut resources = job.resources.clone();
+    resources.quantities.set(CPUS, resources.quantities.get(CPUS).max(1));
+    let mut fields = Fields::default();
+    fields.add("name", &job.name).add("command", [show::quoted(&job.command)]);
+    fields.add("needs", [show::needs(&amounts(&resources), job.time_seconds)]);
+    fields.add("array", job.array.as_ref().map(|array| format!("{array} ({} elements)", array.len())));
+    fields.add("inputs", &job.inputs).add("outputs", &job.outputs);
+    fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
+    fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));
+    fields.add("only at", &job.sites).add("never at", &job.exclude_sites);
+    fields
+}
+
+fn strings(values: &[impl ToString]) -> Vec<String> {
+    values.iter().map(ToString::to_string).collect()
+}
+
+fn site_json(site: &SiteFile) -> Value {
+    json!({
+        "kind": "site",
+        "site": site.site,
+        "listen": site.listen.to_string(),
+        "addresses": strings(&site.addresses),
+        "transports": strings(&site.transports),
+        "api": site.api,
+        "spool": site.spool,
+        "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
+    })
+}
+
+fn manager_json(manager: &Manager) -> Value {
+    json!({
+        "name": manager.name,
+        "kind": manager.kind().to_string(),
+        "lend_percent": manager.lend_percent,
+        "isolation": if manager.isolation == Isolation::Sandbox { "sandbox" } else { "trusted" },
+        "trusted_users": trusted_users(manager),
+        "expose": manager.expose,
+        "max_time_seconds": manager.max_seconds,
+        "settings": driver_settings(manager),
+    })
+}
+
+fn trusted_users(manager: &Manager) -> Vec<String> {
+    match &manager.isolation {
+        Isolation::Sandbox => Vec::new(),
+        Isolation::Trusted(users) => users.iter().map(ToString::to_string).collect(),
+    }
+}
+
+fn driver_settings(manager: &Manager) -> Value {
+    match &manager.driver {
+        Driver::Local(local) => {
+            json!({ "slots": local.slots, "memory_bytes": local.memory, "resources": amounts(&local.resources) })
+        }
+        Driver::Slurm(slurm) => json!({
+            "queue": slurm.queue,
+            "account": slurm.account,
+            "slurm_conf": slurm.conf,
+            "memory_per_cpu": slurm.memory_per_cpu,
+            "poll_seconds": slurm.poll.as_secs_f64(),
+            "command_timeout_seconds": slurm.command_timeout.as_secs_f64(),
+            "grace_seconds": slurm.grace.as_secs_f64(),
+        }),
+    }
+}
+
+fn site_fields(site: &SiteFile) -> Fields {
+    let mut fields = Fields::default();
+    fields
+        .add("site", [&site.site])
+        .add("listen", [format!("{} ({})", site.listen, strings(&site.transports).join(", "))]);
+    fields
+        .add("addresses", &site.addresses)
+        .add("api", site.api)
+        .add("spool", site.spool.as_ref().map(|spool| spool.display()));
+    fields.add("manager", site.managers.is_empty().then_some("none: the site only submits"));
+    for manager in &site.managers {
+        let trusted = trusted_users(manager).join(", ");
+        fields
+            .add("manager", [format!("{} ({})", manager.name, manager.kind())])
+            .add("  lend", [format!("{}%", manager.lend_percent)]);
+        fields.add(
+            "  isolation",
+            [if trusted.is_empty() { "sandbox".to_owned() } else { format!("none, for {trusted} only") }],
+        );
+        fields
+            .add("  expose", manager.expose.iter().map(|path| path.display()))
+            .add("  max time", manager.max_seconds.map(describe_seconds));
+        let settings = driver_settings(manager);
+        for (name, value) in settings
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null() && **value != json!({}))
+        {
+            fields.add(
+                &format!("  {}", name.replace('_', " ")),
+                [value.as_str().map_or_else(|| value.to_string(), str::to_owned)],
+            );
+        }
+    }
+    fields
+}

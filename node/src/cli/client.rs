@@ -1,0 +1,167 @@
+//! The command line's end of the HTTP API.
+
+use std::{
+    io,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, anyhow};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+
+use super::terminal;
+use crate::{
+    api::types::{ErrorBody, JobStatus, Page, PageQuery},
+    site_dir::{SiteDir, SocketPath},
+};
+
+/// How long a command that is following a job waits for its node to come back.
+const OUTAGE_MAX: Duration = Duration::from_secs(600);
+const RETRY_EVERY: Duration = Duration::from_millis(200);
+const PAGE: usize = 1000;
+
+pub struct Client {
+    http: reqwest::Client,
+    dir: SiteDir,
+    _socket: SocketPath,
+}
+
+/// The node did not answer. What was asked may or may not have been done.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct NodeAway {
+    message: String,
+    /// Whether the request cannot have reached it.
+    pub unsent: bool,
+}
+
+impl Client {
+    pub fn connect(dir: &SiteDir) -> anyhow::Result<Self> {
+        dir.require_initialised()?;
+        let socket = dir.socket().with_context(|| format!("cannot open {}", dir.0.display()))?;
+        let http = reqwest::Client::builder().unix_socket(socket.path()).no_proxy().build()?;
+        Ok(Self { http, dir: dir.clone(), _socket: socket })
+    }
+
+    /// Each of the path's segments is escaped.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut url = reqwest::Url::parse("http://node/v1").expect("a fixed URL");
+        url.path_segments_mut().expect("it has a path").extend(path.split('/'));
+        self.http.request(method, url)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| self.away(error.is_connect()))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let status = response.status();
+        Err(anyhow!(
+            response
+                .json::<ErrorBody>()
+                .await
+                .map_or_else(|_| format!("the node answered {status}"), |body| body.error)
+        ))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
+        self.json(self.request(Method::GET, path).query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
+        self.json(self.request(Method::POST, path).json(body)).await
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        let body = self.send(request).await?.bytes().await.map_err(|_| self.away(false))?;
+        serde_json::from_slice(&body)
+            .context("the node's answer cannot be read; is it another version of gridmoot?")
+    }
+
+    pub async fn status(&self, job: &str) -> anyhow::Result<JobStatus> {
+        anyhow::ensure!(!job.trim().is_empty(), "the job id is empty");
+        self.get(&format!("jobs/{job}"), &()).await
+    }
+
+    /// Follows the pages of a listing, up to `limit` items.
+    pub async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        all: bool,
+        limit: usize,
+    ) -> anyhow::Result<Vec<T>> {
+        let (mut items, mut from) = (Vec::new(), None);
+        while items.len() < limit {
+            let page: Page<T> =
+                self.get(path, &PageQuery { from, all, limit: Some(PAGE.min(limit - items.len())) }).await?;
+            items.extend(page.items);
+            from = page.next;
+            if from.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    /// A response of one JSON value to a line.
+    pub async fn lines<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &impl Serialize,
+    ) -> anyhow::Result<BoxStream<'_, anyhow::Result<T>>> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Line<T> {
+            Value(T),
+            Error(ErrorBody),
+        }
+        let body = self
+            .send(self.request(Method::GET, path).query(query))
+            .await?
+            .bytes_stream()
+            .map_err(io::Error::other);
+        let lines = FramedRead::new(StreamReader::new(body), LinesCodec::new());
+        let parse =
+            |line: Result<String, _>| match serde_json::from_str(&line.map_err(|_| self.away(false))?)? {
+                Line::Value(value) => Ok(value),
+                Line::Error(body) => Err(anyhow!(body.error)),
+            };
+        Ok(lines.map(parse).boxed())
+    }
+
+    fn away(&self, unsent: bool) -> NodeAway {
+        let dir = self.dir.0.display();
+        let message = match unsent {
+            true => format!(
+                "the node of the site in {dir} is not running. Start it with `gridmoot --dir {dir} node`, or ask its admin to"
+            ),
+            false => format!("the node of the site in {dir} stopped before it had answered"),
+        };
+        NodeAway { message, unsent }
+    }
+}
+
+/// Repeats a request that is safe to repeat, so that a command outlasts a restart of its node.
+pub async fn patiently<T>(mut request: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let mut outage: Option<Instant> = None;
+    loop {
+        let error = match request().await {
+            Err(error) if error.is::<NodeAway>() => error,
+            outcome => return outcome,
+        };
+        // A request that was cut off had reached the node, so this is a new outage.
+        if outage.is_none() || error.downcast_ref::<NodeAway>().is_some_and(|away| !away.unsent) {
+            outage = Some(Instant::now());
+            terminal::warn("the node has stopped; jobs run on, and this waits for it to come back");
+        }
+        if outage.is_some_and(|began| began.elapsed() > OUTAGE_MAX) {
+            return Err(error);
+        }
+        tokio::time::sleep(RETRY_EVERY).await;
+    }
+}

@@ -1,0 +1,145 @@
+//! `wait` and `cancel`, and following a job to its end.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use gridmoot_protocol::index_set::IndexSet;
+
+use super::{
+    client::{Client, patiently},
+    outputs, show, terminal,
+};
+use crate::api::types::{JobState, JobStatus, Selection};
+
+/// A job that is held up for less than this needs no explanation.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
+const CANCEL_SHOWN_WITHIN: Duration = Duration::from_secs(6);
+
+pub async fn wait(client: &Client, jobs: &[String], json: bool) -> anyhow::Result<u8> {
+    // A mistyped id is reported now, and not after hours of waiting for the others.
+    let mut statuses = Vec::new();
+    for job in jobs {
+        statuses.push(client.status(job).await?);
+    }
+    let bar = terminal::element_bar(statuses.iter().map(|status| show::total(&status.elements)).sum());
+    let mut done_before = 0;
+    for status in &mut statuses {
+        if !status.state.is_final() {
+            let update = |status: &JobStatus| {
+                bar.set_position(done_before + show::ended(&status.elements));
+                bar.set_message(format!("{} {}", status.state, show::sites_of(status)));
+            };
+            *status = until_finished(client, &status.id, update).await?;
+        }
+        done_before += show::total(&status.elements);
+        outputs::bring_home(client, status).await?;
+        bar.suspend(|| report(status, true));
+    }
+    bar.finish_and_clear();
+    if json {
+        terminal::json(&statuses)?;
+    }
+    Ok(statuses.iter().any(|status| status.state != JobState::Succeeded).into())
+}
+
+/// Follows a job through restarts of its node, and says once what holds it up.
+pub async fn until_finished(
+    client: &Client,
+    job: &str,
+    mut update: impl FnMut(&JobStatus),
+) -> anyhow::Result<JobStatus> {
+    let mut said = BTreeSet::new();
+    patiently(async || {
+        let mut statuses = client.lines::<JobStatus>(&format!("jobs/{job}/watch"), &()).await?;
+        let (mut obstacles, mut since) = (Vec::new(), Instant::now());
+        loop {
+            let unsaid = obstacles.iter().any(|obstacle| !said.contains(obstacle));
+            tokio::select! {
+                status = statuses.next() => {
+                    let status = status.ok_or_else(|| anyhow::anyhow!("the node stopped following job {job}"))??;
+                    update(&status);
+                    if status.state.is_final() {
+                        return Ok(status);
+                    }
+                    if obstacles != self::obstacles(&status) {
+                        (obstacles, since) = (self::obstacles(&status), Instant::now());
+                    }
+                }
+                () = tokio::time::sleep_until((since + EXPLAIN_AFTER).into()), if unsaid => {
+                    for obstacle in obstacles.iter().filter(|obstacle| said.insert((*obstacle).clone())) {
+                        terminal::warn(format_args!("job {job}: {obstacle}"));
+                    }
+                }
+            }
+        }
+    })
+    .await
+}
+
+fn obstacles(status: &JobStatus) -> Vec<String> {
+    let waiting = status.waiting_for.iter().filter(|verdict| {
+        status.state == JobState::Waiting && (verdict.fits || status.waiting_for.len() == 1)
+    });
+    waiting
+        .map(|verdict| format!("waiting: {} {}", verdict.site, verdict.reason))
+        .chain(status.notes.clone())
+        .collect()
+}
+
+/// Says how a job ended. `run` leaves out what its own exit code already says.
+pub fn report(status: &JobStatus, always: bool) {
+    for remark in &status.remarks {
+        terminal::warn(format_args!("job {}: {remark}", status.id));
+    }
+    let plain_exit = status.array.is_none()
+        && status.reason.as_ref().is_some_and(|reason| {
+            *reason == format!("it exited with code {}", status.exit_code.unwrap_or(0))
+        });
+    if always || !(plain_exit || status.state == JobState::Succeeded) {
+        let place =
+            if status.sites.is_empty() { String::new() } else { format!(" at {}", show::sites_of(status)) };
+        let cause = status.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        terminal::warn(format_args!("job {} {}{place}{cause}", status.id, status.state));
+    }
+}
+
+/// Cancels each job even if another cannot be found, and waits a moment to see them end.
+pub async fn cancel(
+    client: &Client,
+    jobs: &[String],
+    indices: Option<IndexSet>,
+    json: bool,
+) -> anyhow::Result<u8> {
+    let selection = Selection { indices: indices.map(|indices| indices.to_string()) };
+    let mut statuses: Vec<JobStatus> = Vec::new();
+    for job in jobs {
+        match client.post(&format!("jobs/{job}/cancel"), &selection).await {
+            Ok(status) => statuses.push(status),
+            Err(error) => terminal::warn(format_args!("{error:#}")),
+        }
+    }
+    let deadline = tokio::time::Instant::now() + CANCEL_SHOWN_WITHIN;
+    for status in &mut statuses {
+        let id = status.id.clone();
+        if selection.indices.is_none() && !status.state.is_final() {
+            let _ = tokio::time::timeout_at(
+                deadline,
+                until_finished(client, &id, |latest| *status = latest.clone()),
+            )
+            .await;
+        }
+        terminal::warn(match (&selection.indices, status.state) {
+            (Some(indices), _) => format!("job {id}: cancelling what has not finished of {indices}"),
+            (None, JobState::Cancelled) => format!("job {id} cancelled"),
+            (None, state) if state.is_final() => format!("job {id} has already {state}"),
+            (None, _) => format!("job {id} is being cancelled, and will show so once its host confirms"),
+        });
+    }
+    if json {
+        terminal::json(&statuses)?;
+    }
+    Ok((statuses.len() < jobs.len()).into())
+}

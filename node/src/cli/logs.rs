@@ -1,0 +1,57 @@
+//! `logs`: the job's standard output to ours, and its standard error to ours.
+
+use std::io::Write;
+
+use data_encoding::BASE64;
+use futures::TryStreamExt;
+use gridmoot_protocol::index_set::IndexSet;
+
+use super::{
+    client::{Client, patiently},
+    terminal::{self, say},
+};
+use crate::api::types::{LogChunk, LogQuery, Stream};
+
+pub async fn run(
+    client: &Client,
+    job: &str,
+    follow: bool,
+    indices: Option<IndexSet>,
+    json: bool,
+) -> anyhow::Result<()> {
+    let status = client.status(job).await?;
+    if !follow && status.sites.is_empty() {
+        terminal::warn(format_args!("job {} has not run, so it has no logs", status.id));
+    }
+    print(client, &status.id, follow, indices, json).await
+}
+
+/// After a restart of the node it carries on from the byte where it was.
+pub async fn print(
+    client: &Client,
+    job: &str,
+    follow: bool,
+    indices: Option<IndexSet>,
+    json: bool,
+) -> anyhow::Result<()> {
+    let mut position =
+        LogQuery { follow, indices: indices.map(|indices| indices.to_string()), ..LogQuery::default() };
+    patiently(async || {
+        let mut chunks = client.lines::<LogChunk>(&format!("jobs/{job}/logs"), &position).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            if chunk.index != position.index {
+                (position.index, position.stdout, position.stderr) = (chunk.index, 0, 0);
+            }
+            let bytes = BASE64.decode(chunk.data.as_bytes())?;
+            match chunk.stream {
+                _ if json => say!("{}", serde_json::to_string(&chunk)?),
+                Stream::Stdout => terminal::write_out(&bytes)?,
+                Stream::Stderr => std::io::stderr().write_all(&bytes)?,
+            }
+            *if chunk.stream == Stream::Stdout { &mut position.stdout } else { &mut position.stderr } +=
+                bytes.len() as u64;
+        }
+        Ok(())
+    })
+    .await
+}

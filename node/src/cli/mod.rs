@@ -1,0 +1,215 @@
+//! The command line.
+
+mod check;
+mod client;
+mod demo;
+mod follow;
+mod inputs;
+mod logs;
+mod membership;
+mod outputs;
+mod show;
+mod submit;
+mod terminal;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use gridmoot_config::units::Span;
+use gridmoot_protocol::index_set::IndexSet;
+use gridmoot_runner::{AttemptDirectory, Confinement};
+
+use self::{client::Client, terminal::say};
+use crate::{
+    api::types::{TokenRequest, TokenResponse},
+    site_dir::SiteDir,
+};
+
+/// What `run` exits with when gridmoot, and not the job, has failed.
+const RUN_FAILED: u8 = 125;
+
+/// A peer-to-peer federation of batch systems: submit here, run wherever there is room.
+#[derive(Parser)]
+#[command(name = "gridmoot", version)]
+struct Cli {
+    /// The site's directory [default: ~/.local/share/gridmoot, or /var/lib/gridmoot]
+    #[arg(long, global = true, env = "GRIDMOOT_DIR", display_order = 900)]
+    dir: Option<PathBuf>,
+    /// Print JSON, for programs
+    #[arg(long, global = true, display_order = 901)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run three sites on this machine, and a burst of jobs that overflows from one to the others
+    Demo,
+    /// Make a site, founding a federation or joining one
+    Init(membership::InitOptions),
+    /// Run the site in the foreground
+    Node,
+    /// Print an invitation with which one site can join
+    Invite {
+        /// How long it stays good
+        #[arg(long, default_value = "7d")]
+        expires: Span,
+    },
+    /// Submit a job, and print its id
+    Submit(submit::JobOptions),
+    /// Submit a job, show its logs, bring its results home and exit with its code
+    Run(submit::JobOptions),
+    /// Wait for jobs and bring their results home; exit 0 only if all succeeded
+    Wait {
+        #[arg(required = true, value_name = "ID")]
+        jobs: Vec<String>,
+    },
+    /// Show where a job stands
+    Status {
+        #[arg(value_name = "ID")]
+        job: String,
+        /// List the elements that have run
+        #[arg(long)]
+        elements: bool,
+    },
+    /// List your jobs, newest first
+    Jobs {
+        /// List at most this many [default: 50, or all with --json]
+        #[arg(long, short = 'n')]
+        limit: Option<usize>,
+        /// List every user's (for root and the node's account)
+        #[arg(long)]
+        all_users: bool,
+    },
+    /// Print a job's standard output and error
+    Logs {
+        #[arg(value_name = "ID")]
+        job: String,
+        /// Keep printing until the job has ended
+        #[arg(long, short)]
+        follow: bool,
+        /// Only these elements of an array
+        #[arg(long)]
+        index: Option<IndexSet>,
+    },
+    /// Cancel jobs
+    Cancel {
+        #[arg(required = true, value_name = "ID")]
+        jobs: Vec<String>,
+        /// Only these elements of an array
+        #[arg(long)]
+        index: Option<IndexSet>,
+    },
+    /// Write the outputs of a job's finished elements
+    Fetch {
+        #[arg(value_name = "ID")]
+        job: String,
+        /// Write them here instead of in the submit directory
+        #[arg(long, value_name = "DIR")]
+        into: Option<PathBuf>,
+    },
+    /// List the federation's sites
+    Sites,
+    /// Print a bearer token for this site's API on loopback
+    Token {
+        /// How long it stays good
+        #[arg(long, default_value = "12h")]
+        expires: Span,
+    },
+    /// Read a job file or a site file, and show what it says; needs no node
+    Check { file: PathBuf },
+    #[command(hide = true)]
+    Runner { directory: PathBuf },
+    #[command(hide = true)]
+    ProbeSandbox {
+        directory: PathBuf,
+        #[arg(long)]
+        expose: Vec<PathBuf>,
+        #[arg(long)]
+        hide: Vec<PathBuf>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let failure = if matches!(cli.command, Command::Run(_)) { RUN_FAILED } else { 1 };
+    match dispatch(cli) {
+        Ok(code) => code.into(),
+        Err(error) if error.is::<terminal::ReaderGone>() => failure.into(),
+        Err(error) => {
+            terminal::warn(format_args!("{error:#}"));
+            failure.into()
+        }
+    }
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<u8> {
+    match cli.command {
+        // These make namespaces, which needs a process with one thread.
+        Command::Runner { directory } => gridmoot_runner::run(&AttemptDirectory(directory)).map(|()| 0),
+        Command::ProbeSandbox { directory, expose, hide } => {
+            gridmoot_runner::probe(&AttemptDirectory(directory), &Confinement { expose, hide }).map(|()| 0)
+        }
+        Command::Node => node(&SiteDir::find(cli.dir)?).map(|()| 0),
+        _ => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let outcome = runtime.block_on(command(cli));
+            runtime.shutdown_background();
+            outcome
+        }
+    }
+}
+
+fn node(dir: &SiteDir) -> anyhow::Result<()> {
+    use std::io::IsTerminal;
+    let filter = tracing_subscriber::EnvFilter::try_from_env("GRIDMOOT_LOG")
+        .unwrap_or_else(|_| "error,gridmoot=info".into());
+    let format = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    format
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+    // Debug builds unwind, and would otherwise carry on without the task that failed.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(crate::daemon::run(dir));
+    // Everything acknowledged is on disk, so the process ends with its tasks as they are.
+    std::mem::forget(runtime);
+    outcome
+}
+
+async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
+    let client = || Client::connect(&SiteDir::find(dir.clone())?);
+    match command {
+        Command::Demo => demo::run().await?,
+        Command::Init(options) => membership::init(&SiteDir::for_new_site(dir.clone())?, options).await?,
+        Command::Invite { expires } => {
+            say!("{}", membership::invite(&SiteDir::find(dir.clone())?, expires.0)?)
+        }
+        Command::Check { file } => check::run(&file, json)?,
+        Command::Submit(options) => submit::submit(client, options, json).await?,
+        Command::Run(options) => return submit::run(client, options, json).await,
+        Command::Wait { jobs } => return follow::wait(&client()?, &jobs, json).await,
+        Command::Status { job, elements } => show::status(&client()?, &job, elements, json).await?,
+        Command::Jobs { limit, all_users } => show::jobs(&client()?, limit, all_users, json).await?,
+        Command::Logs { job, follow, index } => logs::run(&client()?, &job, follow, index, json).await?,
+        Command::Cancel { jobs, index } => return follow::cancel(&client()?, &jobs, index, json).await,
+        Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
+        Command::Sites => show::sites(&client()?, json).await?,
+        Command::Token { expires } => {
+            let issued: TokenResponse =
+                client()?.post("tokens", &TokenRequest { seconds: expires.seconds() }).await?;
+            say!("{}", issued.token);
+        }
+        Command::Node | Command::Runner { .. } | Command::ProbeSandbox { .. } => {
+            unreachable!("they need no runtime of this kind")
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,116 @@
+//! `fetch`, and bringing outputs home where the node cannot write them itself.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use futures::TryStreamExt;
+use gridmoot_protocol::index_set::IndexSet;
+use nix::sys::stat::{Mode, umask as set_umask};
+use reqwest::Method;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{
+    client::{Client, patiently},
+    terminal,
+};
+use crate::{
+    api::types::{ElementStatus, JobStatus, Selection},
+    blocking,
+    files::landing::Lander,
+};
+
+pub fn umask() -> u32 {
+    let mask = set_umask(Mode::from_bits_truncate(0o077));
+    set_umask(mask);
+    mask.bits()
+}
+
+pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
+    if let Some(directory) = job.directory.as_ref().filter(|_| !job.node_writes_outputs && is_own(job)) {
+        let advice = || {
+            format!(
+                "the outputs of job {0} are safe at the site; get them with `gridmoot fetch {0} --into DIR`",
+                job.id
+            )
+        };
+        patiently(async || land(client, job, directory.as_ref()).await).await.with_context(advice)?;
+    }
+    Ok(())
+}
+
+/// An admin must not write into another user's directory, with the admin's rights, unasked.
+fn is_own(job: &JobStatus) -> bool {
+    let me = crate::api::account_name(nix::unistd::geteuid().as_raw());
+    me.is_ok_and(|me| job.owner.rsplit_once('@').is_some_and(|(name, _)| name == me.as_str()))
+}
+
+pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool) -> anyhow::Result<()> {
+    let job = client.status(job).await?;
+    let directory = match (into, &job.directory) {
+        (Some(directory), _) => {
+            std::fs::create_dir_all(&directory)
+                .with_context(|| format!("cannot create {}", directory.display()))?;
+            directory
+        }
+        (None, Some(directory)) if is_own(&job) => directory.into(),
+        (None, _) => ".".into(),
+    };
+    let (indices, files) = land(client, &job, &directory)
+        .await
+        .context("cannot write the outputs; choose another place with --into DIR")?;
+    if !indices.is_empty() && is_own(&job) {
+        client
+            .post::<JobStatus>(
+                &format!("jobs/{}/fetched", job.id),
+                &Selection { indices: Some(indices.to_string()) },
+            )
+            .await?;
+    }
+    if json {
+        return terminal::json(
+            &serde_json::json!({ "id": job.id, "state": job.state, "directory": directory, "files": files }),
+        );
+    }
+    let rest =
+        if job.state.is_final() { String::new() } else { format!("; the job was still {}", job.state) };
+    terminal::warn(format_args!("{files} of job {}'s files are in {}{rest}", job.id, directory.display()));
+    Ok(())
+}
+
+/// Returns the elements that have come home, and how many files they had.
+async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Result<(IndexSet, u64)> {
+    let elements: Vec<ElementStatus> =
+        client.pages(&format!("jobs/{}/elements", job.id), false, usize::MAX).await?;
+    let indices = elements.iter().map(|element| element.index).collect();
+    let bytes = elements.iter().map(|element| element.output_bytes).sum();
+    if bytes == 0 {
+        return Ok((indices, 0));
+    }
+    let mut lander = Lander::open(
+        directory,
+        job.id.parse()?,
+        job.submitted.try_into()?,
+        umask(),
+        &std::process::id().to_string(),
+    )?;
+    let bar = terminal::byte_bar("fetching", bytes);
+    for element in elements.iter().filter(|element| element.output_bytes > 0) {
+        let index = element.index;
+        let response = client
+            .send(client.request(Method::GET, &format!("jobs/{}/elements/{index}/outputs", job.id)))
+            .await?;
+        let archive = bar.wrap_read(SyncIoBridge::new(StreamReader::new(
+            response.bytes_stream().map_err(io::Error::other),
+        )));
+        lander = blocking(move || lander.land(index, archive).map(|()| lander))
+            .await
+            .with_context(|| format!("in {}", directory.display()))?;
+    }
+    lander.finish()?;
+    bar.finish_and_clear();
+    lander.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {}: {remark}", job.id)));
+    Ok((indices, lander.files))
+}

@@ -1,0 +1,224 @@
+//! `status`, `jobs` and `sites`.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+use gridmoot_protocol::{
+    resources::{self, CPUS, GPUS, MEMORY},
+    time::describe_seconds,
+};
+
+use super::{
+    client::Client,
+    terminal::{self, say},
+};
+use crate::api::types::{Amount, Counts, ElementStatus, JobStatus, ShareStatus, SiteState, SiteStatus};
+
+const JOBS_SHOWN: usize = 50;
+
+pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> anyhow::Result<()> {
+    let job = client.status(job).await?;
+    if elements {
+        return self::elements(client, &job, json).await;
+    }
+    if json {
+        return terminal::json(&job);
+    }
+    let mut rows = Fields::default();
+    rows.add("id", [&job.id]).add("name", [&job.name]).add("owner", [&job.owner]).add("state", [job.state]);
+    rows.add("cause", &job.reason).add("exit code", job.exit_code);
+    rows.add("site", job.site.as_ref().map(|_| sites_of(&job)));
+    rows.add("array", &job.array).add("elements", job.array.as_ref().map(|_| tally(&job.elements)));
+    rows.add("waiting", job.waiting_for.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
+    rows.add("note", job.notes.iter().chain(&job.remarks));
+    rows.add("command", [quoted(&job.command)])
+        .add("needs", [needs(&job.resources, job.time_seconds)])
+        .add("directory", &job.directory);
+    rows.add("submitted", [when(job.submitted)])
+        .add("started", job.started.map(when))
+        .add("finished", job.finished.map(when));
+    rows.print()
+}
+
+async fn elements(client: &Client, job: &JobStatus, json: bool) -> anyhow::Result<()> {
+    let elements: Vec<ElementStatus> =
+        client.pages(&format!("jobs/{}/elements", job.id), false, usize::MAX).await?;
+    if json {
+        return terminal::json(&elements);
+    }
+    let row = |element: ElementStatus| {
+        let cause = element.reason.into_iter().chain(element.remark).collect::<Vec<_>>().join("; ");
+        let seconds = format!("{:.2}", element.wall_seconds);
+        [
+            element.index.to_string(),
+            element.state.to_string(),
+            element.site,
+            element.exit_code.to_string(),
+            seconds,
+            cause,
+        ]
+    };
+    terminal::table(
+        Some(["INDEX", "STATE", "SITE", "EXIT", "SECONDS", "CAUSE"]),
+        elements.into_iter().map(row),
+    )
+}
+
+pub async fn jobs(client: &Client, limit: Option<usize>, all_users: bool, json: bool) -> anyhow::Result<()> {
+    if json {
+        return terminal::json(
+            &client.pages::<JobStatus>("jobs", all_users, limit.unwrap_or(usize::MAX)).await?,
+        );
+    }
+    let shown = limit.unwrap_or(JOBS_SHOWN);
+    let jobs: Vec<JobStatus> = client.pages("jobs", all_users, shown.saturating_add(1)).await?;
+    if jobs.is_empty() {
+        say!("No jobs yet. Try: gridmoot run -- hostname");
+        return Ok(());
+    }
+    let row = |job: &JobStatus| {
+        let done = format!("{}/{}", ended(&job.elements), total(&job.elements));
+        let site = if job.sites.len() > 1 {
+            format!("{} sites", job.sites.len())
+        } else {
+            or_dash(job.site.as_ref())
+        };
+        [
+            job.id.clone(),
+            job.state.to_string(),
+            site,
+            done,
+            or_dash(job.exit_code),
+            when(job.submitted),
+            job.owner.clone(),
+            job.name.clone(),
+        ]
+    };
+    terminal::table(
+        Some(["ID", "STATE", "SITE", "DONE", "EXIT", "SUBMITTED", "OWNER", "NAME"]),
+        jobs.iter().take(shown).map(row),
+    )?;
+    if jobs.len() > shown {
+        terminal::warn("there are older jobs: raise --limit to see them");
+    }
+    Ok(())
+}
+
+pub async fn sites(client: &Client, json: bool) -> anyhow::Result<()> {
+    let sites: Vec<SiteStatus> = client.get("sites", &()).await?;
+    if json {
+        return terminal::json(&sites);
+    }
+    let mut rows = Vec::new();
+    for site in sites {
+        let state = match (site.state, &site.transport) {
+            (SiteState::Home, _) => "home".to_owned(),
+            (SiteState::Up, transport) => format!("up ({})", or_dash(transport.as_ref())),
+            (SiteState::Unreachable, _) => "unreachable".to_owned(),
+        };
+        if site.shares.is_empty() {
+            let note =
+                if site.version.is_some() { "only submits" } else { "has joined, and not been heard from" };
+            rows.push([&site.name, &state, "-", "-", "-", "-", "-", "-", note].map(str::to_owned));
+        }
+        rows.extend(site.shares.iter().map(|share| share_row(&site, &state, share)));
+    }
+    terminal::table(
+        Some(["SITE", "STATE", "SHARE", "FREE CPUS", "LENDS", "MEMORY", "GPUS", "MAX TIME", "NOTE"]),
+        rows,
+    )
+}
+
+fn share_row(site: &SiteStatus, state: &str, share: &ShareStatus) -> [String; 9] {
+    let free = share.free.get(CPUS).filter(|_| site.state != SiteState::Unreachable);
+    let unconfined = (share.isolation != "sandbox").then(|| "unconfined, for named users".to_owned());
+    [
+        site.name.clone(),
+        state.to_owned(),
+        share.name.clone(),
+        format!("{}/{}", or_dash(free), or_dash(share.total.get(CPUS))),
+        share.lent_cpus.to_string(),
+        or_dash(share.total.get(MEMORY).map(|bytes| ByteSize(*bytes))),
+        or_dash(share.total.get(GPUS)),
+        or_dash(share.max_time_seconds.map(describe_seconds)),
+        share.problem.clone().or(unconfined).unwrap_or_default(),
+    ]
+}
+
+/// A table of names and values, leaving out those with no value.
+#[derive(Default)]
+pub struct Fields(Vec<[String; 2]>);
+
+impl Fields {
+    pub fn add(&mut self, name: &str, values: impl IntoIterator<Item: ToString>) -> &mut Self {
+        let names = std::iter::once(name).chain(std::iter::repeat(""));
+        self.0.extend(names.zip(values).map(|(name, value)| [name.to_owned(), value.to_string()]));
+        self
+    }
+
+    pub fn print(self) -> anyhow::Result<()> {
+        terminal::table(None, self.0)
+    }
+}
+
+pub fn ended(counts: &Counts) -> u64 {
+    counts.succeeded + counts.failed + counts.cancelled
+}
+
+pub fn total(counts: &Counts) -> u64 {
+    ended(counts) + counts.waiting + counts.staging + counts.queued + counts.running + counts.returning
+}
+
+fn tally(counts: &Counts) -> String {
+    let Counts { waiting, staging, queued, running, returning, succeeded, failed, cancelled } = *counts;
+    let named = [
+        (succeeded, "succeeded"),
+        (failed, "failed"),
+        (cancelled, "cancelled"),
+        (returning, "returning"),
+        (running, "running"),
+        (queued, "queued"),
+        (staging, "staging"),
+        (waiting, "waiting"),
+    ];
+    named
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+pub fn sites_of(job: &JobStatus) -> String {
+    let site = |(name, count): (&String, &u64)| {
+        if job.array.is_some() { format!("{name} ({count})") } else { name.clone() }
+    };
+    job.sites.iter().map(site).collect::<Vec<_>>().join(", ")
+}
+
+pub fn needs(amounts: &BTreeMap<String, Amount>, time_seconds: Option<u64>) -> String {
+    let amounts = amounts.iter().map(|(name, amount)| match amount {
+        Amount::Quantity(amount) => resources::describe(name, *amount),
+        Amount::Attribute(value) => format!("{name} = {value}"),
+    });
+    amounts.chain(time_seconds.map(describe_seconds)).collect::<Vec<_>>().join(", ")
+}
+
+/// A command with the bounds of its arguments made plain.
+pub fn quoted(command: &[String]) -> String {
+    let plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c))
+    };
+    let words = command
+        .iter()
+        .map(|word| if plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn when(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}

@@ -1,0 +1,259 @@
+//! `submit` and `run`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use gridmoot_config::{
+    job::JobFile,
+    units::{Count, Size, Span},
+};
+use gridmoot_protocol::{
+    files::RelativePath,
+    ids::{BASE32, SiteName},
+    index_set::IndexSet,
+    resources::{CPUS, GPUS, MEMORY},
+};
+
+use super::{
+    check,
+    client::{Client, NodeAway, patiently},
+    follow,
+    inputs::Listing,
+    logs, outputs,
+    terminal::{self, say},
+};
+use crate::api::types::{JobRequest, JobStatus, Selection, SiteVerdict, amounts};
+
+/// Inputs this large are not read before the node has said that some site can run the job.
+const CHECK_FIRST_FROM_BYTES: u64 = 8 << 20;
+
+#[derive(Args)]
+pub struct JobOptions {
+    /// A TOML job file. Options override it, and add to its inputs, outputs and variables
+    file: Option<PathBuf>,
+    /// A name to know the job by
+    #[arg(long)]
+    name: Option<String>,
+    /// CPUs, all on one machine [default: 1]
+    #[arg(long, short, value_name = "N")]
+    cpus: Option<Count>,
+    /// Memory, such as 512M or 4G [default: the machine's memory per CPU]
+    #[arg(long, short, alias = "mem", value_name = "SIZE")]
+    memory: Option<Size>,
+    /// GPUs
+    #[arg(long, value_name = "N")]
+    gpus: Option<Count>,
+    /// The time limit, such as 90s, 30m or 01:30:00 [default: the host's]
+    #[arg(long, short)]
+    time: Option<Span>,
+    /// Run once for each index, such as 1-100; the job sees it in GRIDMOOT_ARRAY_INDEX
+    #[arg(long, short, value_name = "INDICES")]
+    array: Option<IndexSet>,
+    /// A file or directory to send with the job (repeatable)
+    #[arg(long, short, value_name = "PATH")]
+    input: Vec<String>,
+    /// A file, directory or pattern to bring home (repeatable) [default: all that the job writes]
+    #[arg(long, short, value_name = "PATH")]
+    output: Vec<RelativePath>,
+    /// NAME=VALUE, or NAME to pass on your own (repeatable); nothing else is passed on
+    #[arg(long, short, value_name = "VARIABLE")]
+    env: Vec<String>,
+    /// Run only at these sites (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    site: Vec<SiteName>,
+    /// Never run at these sites (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    exclude_site: Vec<SiteName>,
+    /// Submitting again with the same key gives the same job, not a second one
+    #[arg(long)]
+    key: Option<String>,
+    /// Show the job and where it could run, and submit nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The command and its arguments
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub async fn submit(
+    connect: impl Fn() -> anyhow::Result<Client>,
+    options: JobOptions,
+    json: bool,
+) -> anyhow::Result<()> {
+    let Some((_, status)) = submit_or_show(connect, options, json).await? else { return Ok(()) };
+    if json {
+        return terminal::json(&status);
+    }
+    say!("{}", status.id);
+    Ok(())
+}
+
+pub async fn run(
+    connect: impl Fn() -> anyhow::Result<Client>,
+    options: JobOptions,
+    json: bool,
+) -> anyhow::Result<u8> {
+    let mut interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+    let submitted = tokio::select! {
+        submitted = submit_or_show(connect, options, json) => submitted?,
+        _ = interrupts.recv() => bail!("interrupted; `gridmoot jobs` shows whether the job had been submitted"),
+    };
+    let Some((client, status)) = submitted else { return Ok(0) };
+    let finish = async {
+        let printing = logs::print(&client, &status.id, true, None, json);
+        let ((), finished) = tokio::try_join!(printing, follow::until_finished(&client, &status.id, |_| {}))?;
+        outputs::bring_home(&client, &finished).await?;
+        follow::report(&finished, false);
+        anyhow::Ok(finished.exit_code.unwrap_or(1))
+    };
+    let interrupted = async {
+        interrupts.recv().await;
+        terminal::warn(format_args!(
+            "cancelling job {}; press Ctrl-C again to stop waiting for that",
+            status.id
+        ));
+        client.post::<JobStatus>(&format!("jobs/{}/cancel", status.id), &Selection::default()).await?;
+        interrupts.recv().await;
+        Ok(130)
+    };
+    tokio::select! {
+        code = finish => code,
+        code = interrupted => code,
+    }
+}
+
+/// `None` after a dry run.
+async fn submit_or_show(
+    connect: impl Fn() -> anyhow::Result<Client>,
+    options: JobOptions,
+    json: bool,
+) -> anyhow::Result<Option<(Client, JobStatus)>> {
+    let (dry_run, key) = (options.dry_run, options.key.clone());
+    let job = options.into_job()?;
+    let directory = std::env::current_dir().context("the current directory cannot be read")?;
+    let client = connect()?;
+    if !dry_run {
+        let request = prepare(&client, &job, &directory, key).await?;
+        let status = send(&client, &request).await?;
+        return Ok(Some((client, status)));
+    }
+    let listing = Listing::gather(&directory, &job.inputs)?;
+    let verdicts: Vec<SiteVerdict> = client.post("jobs/check", &request(&job, &directory, key)?).await?;
+    check::show_dry_run(&job, &listing, &verdicts, json)?;
+    Ok(None)
+}
+
+/// Uploads the job's inputs, and returns the request that submits it.
+pub async fn prepare(
+    client: &Client,
+    job: &JobFile,
+    directory: &Path,
+    key: Option<String>,
+) -> anyhow::Result<JobRequest> {
+    let mut request = request(job, directory, key)?;
+    if job.inputs.is_empty() {
+        return Ok(request);
+    }
+    let listing = Listing::gather(directory, &job.inputs)?;
+    if listing.bytes() >= CHECK_FIRST_FROM_BYTES {
+        client.post::<Vec<SiteVerdict>>("jobs/check", &request).await?;
+    }
+    let inputs = crate::blocking(|| listing.hash()).await?;
+    inputs.upload(client).await?;
+    request.inputs = inputs.entries;
+    Ok(request)
+}
+
+/// If the node dies before it answers, the same key is sent again, so there is exactly one job.
+pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobStatus> {
+    match client.post("jobs", request).await {
+        Err(error) if error.downcast_ref::<NodeAway>().is_some_and(|away| !away.unsent) => {
+            let key = request.key.as_deref().unwrap_or_default();
+            patiently(async || client.post("jobs", request).await).await.with_context(|| {
+                format!(
+                    "the job may have been accepted; to be sure of just one, submit it again with --key {key}"
+                )
+            })
+        }
+        outcome => outcome,
+    }
+}
+
+fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Result<JobRequest> {
+    let strings = |names: &[SiteName]| names.iter().map(ToString::to_string).collect();
+    Ok(JobRequest {
+        key: Some(key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>()))),
+        name: job.name.clone(),
+        command: job.command.clone(),
+        env: job.env.clone(),
+        resources: amounts(&job.resources),
+        time_seconds: job.time_seconds,
+        array: job.array.as_ref().map(ToString::to_string),
+        inputs: Default::default(),
+        outputs: job.outputs.iter().map(ToString::to_string).collect(),
+        sites: strings(&job.sites),
+        exclude_sites: strings(&job.exclude_sites),
+        directory: Some(
+            directory
+                .to_str()
+                .context("the current directory's name is not UTF-8: submit from another")?
+                .to_owned(),
+        ),
+        umask: Some(outputs::umask()),
+    })
+}
+
+impl JobOptions {
+    fn into_job(self) -> anyhow::Result<JobFile> {
+        let mut job = match &self.file {
+            Some(file) if !file.exists() => {
+                bail!(
+                    "there is no job file {0}. To run a command, put -- before it: gridmoot submit -- {0}",
+                    file.display()
+                )
+            }
+            Some(file) => JobFile::read(file)?,
+            None if self.command.is_empty() => {
+                bail!("name a job file, or a command after --: gridmoot submit -- hostname")
+            }
+            None => JobFile::default(),
+        };
+        if self.cpus == Some(Count(0)) {
+            bail!("a job needs at least one CPU");
+        }
+        let amounts = [
+            (CPUS, self.cpus.map(|count| count.0)),
+            (GPUS, self.gpus.map(|count| count.0)),
+            (MEMORY, self.memory.map(|size| size.0)),
+        ];
+        for (name, amount) in amounts {
+            amount.into_iter().for_each(|amount| job.resources.quantities.set(name, amount));
+        }
+        for variable in self.env {
+            let (name, value) = match variable.split_once('=') {
+                Some((name, value)) => (name.to_owned(), value.to_owned()),
+                None => (
+                    variable.clone(),
+                    std::env::var(&variable).with_context(|| {
+                        format!("--env {variable}: write {variable}=VALUE, or export it first")
+                    })?,
+                ),
+            };
+            job.env.insert(name, value);
+        }
+        job.name = self.name.or(job.name);
+        job.time_seconds = self.time.map(Span::seconds).or(job.time_seconds);
+        job.array = self.array.or(job.array);
+        job.inputs.extend(self.input);
+        job.outputs.extend(self.output);
+        job.exclude_sites.extend(self.exclude_site);
+        if !self.site.is_empty() {
+            job.sites = self.site;
+        }
+        if !self.command.is_empty() {
+            job.command = self.command;
+        }
+        Ok(job)
+    }
+}

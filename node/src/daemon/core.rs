@@ -1,0 +1,172 @@
+//! The state that the engine's thread owns: the site, the directory, and what passes between them.
+
+use std::{collections::BTreeSet, io, time::Duration};
+
+use gridmoot_discovery::{
+    advert::{Advertiser, Card, LIFETIME},
+    directory::{Directory, Forgery, News},
+};
+use gridmoot_protocol::{
+    host::SharePolicy,
+    ids::SiteId,
+    membership::{Application, Invitation, JoinRefusal, Member, Redemption},
+    record::{Batch, Counter, Records, Table},
+    site::Site,
+    step::{Event, Step},
+    time::Now,
+};
+
+use crate::{
+    net::Order,
+    site_dir::{Identity, Membership},
+    store::Store,
+};
+
+pub struct Core {
+    pub site: Site,
+    pub directory: Directory,
+    identity: Identity,
+    store: Store,
+    advertiser: Advertiser,
+    /// The members that the origin has been told it can reach.
+    reachable: BTreeSet<SiteId>,
+    batch: Batch,
+    orders: Vec<Order>,
+}
+
+impl Core {
+    pub fn restore(
+        identity: &Identity,
+        store: &Store,
+        policies: Vec<SharePolicy>,
+        addresses: Vec<String>,
+        now: Now,
+    ) -> io::Result<Self> {
+        let starts_key = Table::Counters.key().bytes(b"starts");
+        let starts = store.get::<Counter>(&starts_key)?.unwrap_or_default().0 + 1;
+        let mut core = Self {
+            site: Site::restore(identity.me.clone(), identity.federation, policies, store, now)?,
+            directory: Directory::new(identity.membership.founding.clone()),
+            identity: identity.clone(),
+            store: store.clone(),
+            advertiser: Advertiser::new(starts, addresses, crate::VERSION.to_owned()),
+            reachable: BTreeSet::new(),
+            batch: Batch::default(),
+            orders: Vec::new(),
+        };
+        core.batch.put(starts_key, &Counter(starts));
+        for card in
+            store.all::<Card>(&Table::Sites.key())?.into_iter().chain(identity.membership.contacts.clone())
+        {
+            let news = core.directory.remember(card).map_err(io::Error::other)?;
+            core.spread(news, now);
+        }
+        core.advertise(now);
+        Ok(core)
+    }
+
+    pub fn handle(&mut self, event: Event, now: Now) {
+        let advert_may_be_due = matches!(event, Event::Tick | Event::Capacity(_));
+        self.site.handle(event, now);
+        if advert_may_be_due {
+            self.advertise(now);
+            let listings = self.directory.listings().filter(|listing| !listing.is_reachable(now.moment));
+            let lapsed: Vec<SiteId> = listings
+                .map(|listing| listing.member.id)
+                .filter(|site| self.reachable.contains(site))
+                .collect();
+            lapsed.into_iter().for_each(|site| self.tell_origin(site, now));
+        }
+    }
+
+    pub fn commit(&mut self, now: Now) -> (Step, Vec<Order>) {
+        let mut step = self.site.commit(now);
+        step.batch.0.append(&mut self.batch.0);
+        (step, std::mem::take(&mut self.orders))
+    }
+
+    pub fn learn(&mut self, card: Card, life_left: Duration, now: Now) -> Result<News, Forgery> {
+        let news = self.directory.learn(card, life_left, now.moment)?;
+        if let News::Lasting(site) = news {
+            self.batch
+                .put(Table::Sites.key().site(site), &self.directory.get(site).expect("just learned").card);
+        }
+        self.spread(news, now);
+        Ok(news)
+    }
+
+    pub fn set_linked(&mut self, site: SiteId, linked: bool, now: Now) {
+        self.directory.set_linked(site, linked);
+        self.tell_origin(site, now);
+        if linked {
+            self.site.handle(Event::Linked(site), now);
+        }
+    }
+
+    /// Admits a site. The use of the invitation and the new member go into one write.
+    pub fn redeem(
+        &mut self,
+        applicant: &Member,
+        invitation: &Invitation,
+        now: Now,
+    ) -> io::Result<Result<Membership, JoinRefusal>> {
+        let Ok(terms) = invitation.terms() else { return Ok(Err(JoinRefusal::NotIssuedHere)) };
+        let key = Table::Redemptions.key().bytes(&terms.secret);
+        // Two sites can present one invitation within a single step.
+        let redeemed = match self.batch.0.get(&key) {
+            Some(Some(unflushed)) => Some(gridmoot_protocol::codec::decode(unflushed)?),
+            _ => self.store.get(&key)?,
+        };
+        let members: Vec<Member> = self.directory.listings().map(|listing| listing.member.clone()).collect();
+        let founding = self.identity.membership.founding.clone();
+        let application = Application { applicant, invitation, redeemed, members: &members };
+        let certificate = match application.decide(&founding, &self.identity.key, now.wall) {
+            Ok(certificate) => certificate,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        tracing::info!(site = %applicant.name, "admitted to the federation");
+        self.batch.put(key, &Redemption(applicant.clone()));
+        let card = Card { certificate: certificate.clone(), advert: None };
+        self.learn(card.clone(), Duration::ZERO, now).map_err(io::Error::other)?;
+        self.orders.push(Order::Publish(card));
+        let contacts = self.directory.listings().map(|listing| listing.card.clone()).collect();
+        Ok(Ok(Membership { founding, certificate, contacts }))
+    }
+
+    fn advertise(&mut self, now: Now) {
+        let Some(advert) = self.advertiser.next(self.site.shares(), now.moment) else { return };
+        match self.identity.key.sign(self.identity.federation, advert) {
+            Ok(advert) => {
+                let card =
+                    Card { certificate: self.identity.membership.certificate.clone(), advert: Some(advert) };
+                self.directory
+                    .learn(card.clone(), LIFETIME, now.moment)
+                    .expect("this site's own card is genuine");
+                self.orders.push(Order::Publish(card));
+            }
+            Err(error) => tracing::error!("this site cannot advertise: {error}"),
+        }
+    }
+
+    fn spread(&mut self, news: News, now: Now) {
+        let (News::Load(site) | News::Lasting(site)) = news else { return };
+        if site == self.identity.me.id {
+            return;
+        }
+        self.tell_origin(site, now);
+        if let (News::Lasting(_), Some(listing)) = (news, self.directory.get(site)) {
+            let addresses = listing.advert.iter().flat_map(|advert| advert.addresses.clone()).collect();
+            self.orders.push(Order::Member { member: listing.member.clone(), addresses });
+        }
+    }
+
+    fn tell_origin(&mut self, site: SiteId, now: Now) {
+        let Some(peer) = self.directory.get(site).map(|listing| listing.peer(now.moment)) else { return };
+        if peer.reachable {
+            self.reachable.insert(site);
+        } else {
+            self.reachable.remove(&site);
+        }
+        self.site.handle(Event::Peer(peer), now);
+    }
+}

@@ -1,0 +1,92 @@
+//! The origin's work on results: fetching the bundle, and writing outputs as their owner.
+
+use std::{
+    collections::HashMap,
+    ffi::CString,
+    fs::File,
+    io::{BufReader, Read, Seek, SeekFrom},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Context;
+use gridmoot_protocol::{
+    files::Blob,
+    ids::{AttemptId, SiteId},
+    step::{Event, Landing, OriginEvent},
+};
+use rustix::{
+    process::{Gid, Uid, geteuid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+use tokio::sync::oneshot;
+
+use super::Node;
+use crate::{
+    files::{fetch, landing::Lander},
+    lock,
+};
+
+/// One landing at a time for each account: two elements never race for a name, and one user's
+/// hung file system holds up nobody else.
+#[derive(Default)]
+pub struct Landings(Mutex<HashMap<u32, Arc<tokio::sync::Mutex<()>>>>);
+
+pub async fn collect(node: Arc<Node>, attempt: AttemptId, host: SiteId, bundle: Blob) {
+    let outcome = fetch::bundle(&node, host, attempt, bundle).await;
+    node.engine.send(Event::Origin(OriginEvent::Collected { attempt, outcome })).await;
+}
+
+pub async fn land(node: Arc<Node>, landing: Landing) {
+    let attempt = landing.attempt;
+    let account = landing.destination.account.expect("only jobs with an account are landed by the node");
+    let turn = lock(&node.landings.0).entry(account).or_default().clone();
+    let _turn = turn.lock().await;
+    let bundle = node.places.bundle(attempt);
+    let (done, landed) = oneshot::channel();
+    // A thread of its own, because it may give up the node's rights for good.
+    let thread = std::thread::Builder::new().spawn(move || {
+        let bundle = File::open(bundle).context("the bundle cannot be read");
+        done.send(bundle.and_then(|bundle| become_account(account).and_then(|()| write(bundle, &landing))))
+    });
+    let outcome = match thread {
+        Ok(_) => landed.await.context("the writing stopped").flatten(),
+        Err(error) => Err(error.into()),
+    };
+    let outcome = outcome.map_err(|error| format!("{error:#}"));
+    node.engine.send(Event::Origin(OriginEvent::Landed { attempt, outcome })).await;
+}
+
+fn write(mut bundle: File, landing: &Landing) -> anyhow::Result<Vec<String>> {
+    let Landing { attempt, destination, submitted, archives } = landing;
+    let mut lander = Lander::open(
+        destination.directory.as_ref(),
+        attempt.job,
+        (*submitted).into(),
+        destination.umask,
+        "node",
+    )?;
+    for (index, span) in archives {
+        bundle.seek(SeekFrom::Start(span.offset))?;
+        let archive =
+            BufReader::with_capacity(span.length.min(256 << 10) as usize, (&bundle).take(span.length));
+        lander.land(*index, archive).with_context(|| format!("in {}", destination.directory))?;
+    }
+    lander.finish()?;
+    Ok(lander.remarks)
+}
+
+/// Gives this thread alone the user's own rights, so the kernel decides what may be written.
+fn become_account(account: u32) -> anyhow::Result<()> {
+    if geteuid().as_raw() == account {
+        return Ok(());
+    }
+    let user = nix::unistd::User::from_uid(account.into())?
+        .with_context(|| format!("the account {account} has gone"))?;
+    let groups = nix::unistd::getgrouplist(&CString::new(user.name.clone())?, user.gid)?;
+    let groups: Vec<Gid> = groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect();
+    let (uid, gid) = (Uid::from_raw(account), Gid::from_raw(user.gid.as_raw()));
+    set_thread_groups(&groups)
+        .and_then(|()| set_thread_res_gid(gid, gid, gid))
+        .and_then(|()| set_thread_res_uid(uid, uid, uid))
+        .with_context(|| format!("the node cannot act as {}", user.name))
+}

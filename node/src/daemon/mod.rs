@@ -1,0 +1,103 @@
+//! The running node: how its parts are started and joined.
+
+mod core;
+mod effects;
+mod engine;
+mod homecoming;
+mod hosting;
+mod watchers;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::Context;
+use gridmoot_protocol::{ids::Label, site::TICK, step::Event};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::core::Core;
+use self::{engine::Engine, homecoming::Landings, hosting::Stagings, watchers::Watchers};
+use crate::{
+    api,
+    drivers::Manager,
+    files::{fetch::InFlight, places::Places},
+    net::{Net, Network, transport},
+    site_dir::{Identity, SiteDir},
+    store::Store,
+};
+
+/// What every task of a node shares.
+pub struct Node {
+    pub identity: Identity,
+    pub places: Places,
+    pub store: Store,
+    pub engine: Engine,
+    pub net: Net,
+    pub watchers: Watchers,
+    pub in_flight: Arc<InFlight>,
+    managers: BTreeMap<Label, Arc<Manager>>,
+    stagings: Stagings,
+    landings: Landings,
+}
+
+/// Runs the site until it is signalled. Stopping is no different from crashing: jobs run on.
+pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
+    let (settings, identity) = dir.load()?;
+    let _only_node = dir.lock()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let places = Places { files: dir.files(), spool: dir.spool(&settings) };
+    places.create().with_context(|| {
+        format!("cannot make directories in {} and {}", places.files.display(), places.spool.display())
+    })?;
+    let store = Store::open(&dir.store())?;
+    let (network, net) = Network::listen(&identity, &settings)?;
+    let listeners = api::Listeners::bind(dir, settings.api).await?;
+
+    let mut managers = BTreeMap::new();
+    for manager in &settings.managers {
+        let started = Manager::start(manager, dir, &places)
+            .await
+            .with_context(|| format!("cannot start the manager {}", manager.name))?;
+        managers.insert(manager.name.clone(), Arc::new(started));
+    }
+    let policies = managers.values().map(|manager| manager.policy.clone()).collect();
+    let (engine, inbox) = Engine::new();
+    let core = Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
+        .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
+    hosting::check_managers(&core, &managers)?;
+    hosting::sweep(&core, &places);
+
+    let node = Arc::new(Node {
+        identity,
+        places,
+        store,
+        engine,
+        net,
+        watchers: Watchers::default(),
+        in_flight: Arc::default(),
+        managers,
+        stagings: Stagings::default(),
+        landings: Landings::default(),
+    });
+    inbox.start(core, node.clone())?;
+    for manager in node.managers.values() {
+        manager.clone().watch(node.clone()).await;
+    }
+    tokio::spawn(tick(node.clone()));
+    tokio::spawn(network.run(node.clone()));
+    listeners.serve(node.clone());
+    tracing::info!(site = %node.identity.me.name, listen = %settings.listen, dir = %dir.0.display(), "serving");
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; running jobs carry on, and are picked up at the next start");
+    Ok(())
+}
+
+async fn tick(node: Arc<Node>) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        node.engine.send(Event::Tick).await;
+        node.watchers.prune();
+    }
+}

@@ -1,0 +1,194 @@
+//! The embedded manager, for the machine that the node runs on.
+//!
+//! It has no queue: the host accepts only what fits. A runner holds a lock on its log for as long
+//! as it lives, so it is found again after a restart with no process id to go stale.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{File, TryLockError},
+    io::{self, ErrorKind},
+    path::Path,
+    process::Stdio,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures::{FutureExt, future::BoxFuture};
+use gridmoot_config::site;
+use gridmoot_protocol::{
+    host::Capacity,
+    ids::AttemptId,
+    outcome::brief,
+    resources::{CPUS, GPUS, MEMORY},
+    share::{Environment, Health, Isolation},
+    step::{Assignment, BatchState},
+};
+use gridmoot_runner::{AttemptDirectory, Confinement};
+use tokio::{process::Command, sync::Notify};
+
+use super::{Driver, Traits};
+use crate::{
+    blocking,
+    files::{durable, places::Places},
+    lock,
+};
+
+/// How often to look at runners that an earlier node started, whose end brings no signal.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(super) struct Local {
+    capacity: Capacity,
+    places: Places,
+    gpu_locks: Vec<std::path::PathBuf>,
+    /// The runners that this process started and has not seen end.
+    children: Arc<Mutex<BTreeSet<AttemptId>>>,
+    child_ended: Arc<Notify>,
+}
+
+pub fn machine_cpus() -> u64 {
+    std::thread::available_parallelism().map_or(1, |count| count.get() as u64)
+}
+
+/// The rest is left to the system and the node.
+fn most_of_the_memory() -> u64 {
+    let machine = rustix::system::sysinfo();
+    (machine.totalram as u64 * u64::from(machine.mem_unit) / 5 * 4) >> 20 << 20
+}
+
+/// This very program, even if its file has since been replaced.
+fn own_program() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gridmoot").env_clear().current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
+    command
+}
+
+/// Makes a sandbox below `parent`, and says why if that cannot be done.
+pub async fn probe_sandbox(parent: &Path, confinement: &Confinement) -> anyhow::Result<Result<(), String>> {
+    let directory = tempfile::Builder::new().prefix("probe").tempdir_in(parent)?;
+    let mut command = own_program();
+    command.arg("probe-sandbox").arg(directory.path());
+    command.args(confinement.expose.iter().flat_map(|path| ["--expose".as_ref(), path.as_os_str()]));
+    command.args(confinement.hide.iter().flat_map(|path| ["--hide".as_ref(), path.as_os_str()]));
+    let output = command.output().await?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Ok(if output.status.success() {
+        Ok(())
+    } else {
+        Err(complaint.trim().trim_start_matches("gridmoot: ").to_owned())
+    })
+}
+
+impl Local {
+    pub async fn start(
+        manager: &site::Manager,
+        settings: &site::Local,
+        places: &Places,
+        confinement: &Confinement,
+    ) -> anyhow::Result<Self> {
+        let mut each = settings.resources.clone();
+        each.quantities.set(CPUS, settings.slots.unwrap_or_else(machine_cpus));
+        each.quantities.set(MEMORY, settings.memory.unwrap_or_else(most_of_the_memory));
+        each.attributes.entry("arch".parse()?).or_insert_with(|| std::env::consts::ARCH.to_owned());
+        let locks = places.spool.join("gpus");
+        let gpu_locks: Vec<_> =
+            (0..each.quantities.get(GPUS)).map(|number| locks.join(number.to_string())).collect();
+        if !gpu_locks.is_empty() {
+            durable::create_private_dir(&locks)?;
+        }
+        let sandbox = match manager.isolation {
+            Isolation::Sandbox => probe_sandbox(&places.attempts(), confinement).await?,
+            Isolation::Trusted(_) => Ok(()),
+        };
+        let health = sandbox.map_or_else(
+            |reason| Health::Closed(brief(format!("it cannot confine them: {reason}"))),
+            |()| Health::Open,
+        );
+        let environments = vec![Environment { machines: 1, each }];
+        let capacity = Capacity { environments, health, ..Capacity::unknown(manager.name.clone()) };
+        Ok(Self {
+            capacity,
+            places: places.clone(),
+            gpu_locks,
+            children: Arc::default(),
+            child_ended: Arc::default(),
+        })
+    }
+}
+
+impl Driver for Local {
+    fn traits(&self) -> Traits {
+        Traits {
+            pack_for: Duration::from_secs(1),
+            grace: Duration::ZERO,
+            shared: false,
+            gpu_locks: self.gpu_locks.clone(),
+        }
+    }
+
+    fn capacity(&self) -> BoxFuture<'_, anyhow::Result<Capacity>> {
+        async { Ok(self.capacity.clone()) }.boxed()
+    }
+
+    fn submit<'a>(
+        &'a self,
+        assignment: &'a Assignment,
+        directory: &'a AttemptDirectory,
+    ) -> BoxFuture<'a, anyhow::Result<BatchState>> {
+        let (attempt, directory) = (assignment.attempt, directory.clone());
+        async move {
+            let mut child = blocking(move || {
+                let log = File::create(directory.runner_log())?;
+                log.lock()?;
+                // A group of its own keeps the node's Ctrl-C from the job.
+                own_program().arg("runner").arg(&directory.0).stderr(log).process_group(0).spawn()
+            })
+            .await
+            .context("the runner cannot be started")?;
+            lock(&self.children).insert(attempt);
+            let (children, child_ended) = (self.children.clone(), self.child_ended.clone());
+            tokio::spawn(async move {
+                let _ = child.wait().await;
+                lock(&children).remove(&attempt);
+                child_ended.notify_one();
+            });
+            Ok(BatchState::Running)
+        }
+        .boxed()
+    }
+
+    fn states<'a>(
+        &'a self,
+        attempts: &'a [AttemptId],
+    ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
+        async move {
+            let children = lock(&self.children).clone();
+            let mut states = BTreeMap::new();
+            for &attempt in attempts {
+                if children.contains(&attempt) || is_locked(&self.places.attempt(attempt).runner_log())? {
+                    states.insert(attempt, BatchState::Running);
+                }
+            }
+            Ok(states)
+        }
+        .boxed()
+    }
+
+    /// There is no queue to leave, and the runner sees the order to stop by itself.
+    fn cancel<'a>(&'a self, _: &'a [AttemptId]) -> BoxFuture<'a, anyhow::Result<()>> {
+        async { Ok(()) }.boxed()
+    }
+
+    fn pause(&self) -> BoxFuture<'_, ()> {
+        tokio::time::timeout(LOOK_EVERY, self.child_ended.notified()).map(drop).boxed()
+    }
+}
+
+fn is_locked(path: &Path) -> io::Result<bool> {
+    match File::open(path).map(|file| file.try_lock_shared()) {
+        Ok(Ok(())) => Ok(false),
+        Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),
+    }
+}

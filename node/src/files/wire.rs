@@ -1,0 +1,108 @@
+//! The file protocol: a request, an answer, and then raw bytes, on a stream of their own.
+
+use std::{
+    io::{self, Read, Write},
+    time::Duration,
+};
+
+use gridmoot_protocol::{
+    codec::{KIB, MIB},
+    enveloped,
+    files::Blob,
+    ids::AttemptId,
+    outcome::LogStream,
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    runtime::Handle,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::net::Channel;
+
+/// A transfer that moves nothing for this long is given up, and resumed later.
+pub const STALL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileRequest {
+    /// From a host to the origin: each blob, from an offset.
+    Inputs {
+        attempt: AttemptId,
+        wanted: Vec<(Blob, u64)>,
+    },
+    Bundle {
+        attempt: AttemptId,
+        offset: u64,
+    },
+    /// What a log holds past `offset`. With `wait`, the host waits a moment for there to be any.
+    Log {
+        attempt: AttemptId,
+        index: u32,
+        stream: LogStream,
+        offset: u64,
+        wait: bool,
+    },
+}
+
+enveloped!(FileRequest, FileRequest, version 1, max 32 * MIB);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileAnswer {
+    Follows {
+        bytes: u64,
+    },
+    /// Asking again will not help.
+    Refused(String),
+    /// It may work later.
+    Failed(String),
+}
+
+enveloped!(FileAnswer, FileAnswer, version 1, max 4 * KIB);
+
+/// Runs disk work against a stream. Dropping the future ends the work at its next read or write.
+pub async fn with_blocking<T: Send + 'static>(
+    channel: Channel,
+    work: impl FnOnce(Bridge) -> T + Send + 'static,
+) -> T {
+    let abandoned = CancellationToken::new();
+    let bridge = Bridge { channel, runtime: Handle::current(), abandoned: abandoned.clone() };
+    let _on_drop = abandoned.drop_guard();
+    crate::blocking(move || work(bridge)).await
+}
+
+pub struct Bridge {
+    channel: Channel,
+    runtime: Handle,
+    abandoned: CancellationToken,
+}
+
+impl Bridge {
+    fn wait<T>(&mut self, operation: impl AsyncFnOnce(&mut Channel) -> io::Result<T>) -> io::Result<T> {
+        let guarded = self.abandoned.run_until_cancelled(operation(&mut self.channel));
+        let outcome = self.runtime.block_on(async { tokio::time::timeout(STALL, guarded).await });
+        outcome
+            .map_err(|_| io::Error::other("the transfer stalled"))?
+            .unwrap_or_else(|| Err(io::Error::other("abandoned")))
+    }
+
+    pub fn close(&mut self) -> io::Result<()> {
+        self.wait(async |channel| channel.shutdown().await)
+    }
+}
+
+impl Read for Bridge {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.wait(async |channel| channel.read(buffer).await)
+    }
+}
+
+impl Write for Bridge {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.wait(async |channel| channel.write_all(bytes).await).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.wait(async |channel| channel.flush().await)
+    }
+}

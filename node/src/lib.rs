@@ -1,0 +1,33 @@
+//! The gridmoot node and its command line: all the IO around the state machines.
+
+pub mod api;
+pub mod cli;
+mod daemon;
+mod drivers;
+mod files;
+mod net;
+mod site_dir;
+pub mod store;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux always has random bytes");
+    bytes
+}
+
+/// Runs disk work off the threads that serve the network.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// A poisoned lock cannot be met, because a panic ends the process.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,22 @@
+//! Envelopes on a stream, each behind its length.
+
+use std::io;
+
+use gridmoot_protocol::codec::{self, Enveloped};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+pub async fn write<T: Enveloped>(stream: &mut (impl AsyncWrite + Unpin), value: &T) -> io::Result<()> {
+    stream.write_all(&codec::frame(value)).await?;
+    stream.flush().await
+}
+
+/// Memory grows with the bytes that arrive, not with the length that is claimed.
+pub async fn read<T: Enveloped>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let length = stream.read_u32().await? as usize;
+    codec::check_size::<T>(length)?;
+    let mut envelope = Vec::with_capacity(length.min(16 << 10));
+    if stream.take(length as u64).read_to_end(&mut envelope).await? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(codec::decode(&envelope)?)
+}

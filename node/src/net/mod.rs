@@ -1,0 +1,152 @@
+//! The network: one task owns the swarm, and each member has a link for messages.
+
+mod connections;
+pub mod door;
+pub mod frames;
+mod link;
+mod swarm;
+pub mod transport;
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex},
+};
+
+use gridmoot_config::site::Transport;
+use gridmoot_discovery::advert::Card;
+use gridmoot_protocol::{ids::SiteId, membership::Member, message::Message};
+use libp2p::{PeerId, StreamProtocol, swarm::dial_opts::DialOpts};
+use libp2p_stream::{Control, OpenStreamError};
+pub use swarm::Network;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{mpsc, watch},
+};
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use crate::lock;
+
+const MESSAGES: StreamProtocol = StreamProtocol::new("/gridmoot/messages/1");
+const FILES: StreamProtocol = StreamProtocol::new("/gridmoot/files/1");
+/// The only protocol that a stranger is offered.
+const DOOR: StreamProtocol = StreamProtocol::new("/gridmoot/door/1");
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Channel = Box<dyn Duplex>;
+
+/// What the rest of the node asks of the swarm's task. Only members cause these, a few each.
+#[derive(Debug)]
+pub enum Order {
+    Member { member: Member, addresses: Vec<String> },
+    Publish(Card),
+    Dial(DialOpts),
+    Reconnect(PeerId),
+}
+
+/// The handle by which the node uses the network.
+#[derive(Clone)]
+pub struct Net {
+    orders: mpsc::UnboundedSender<Order>,
+    streams: Control,
+    door: Control,
+    links: Arc<Mutex<HashMap<SiteId, Link>>>,
+}
+
+#[derive(Clone)]
+struct Link {
+    member: Member,
+    outbox: mpsc::Sender<Message>,
+    connection: watch::Receiver<Option<connections::Connection>>,
+}
+
+impl Net {
+    pub fn order(&self, order: Order) {
+        // The swarm's task ends only with the process.
+        let _ = self.orders.send(order);
+    }
+
+    /// Drops the message if the link is down or far behind. Whatever matters is said again.
+    pub fn send(&self, to: SiteId, message: Message) {
+        if let Some(link) = lock(&self.links).get(&to).filter(|link| link.connection.borrow().is_some()) {
+            let _ = link.outbox.try_send(message);
+        }
+    }
+
+    pub fn transport_to(&self, site: SiteId) -> Option<Transport> {
+        lock(&self.links).get(&site)?.connection.borrow().map(|connection| connection.transport)
+    }
+
+    pub async fn open_files(&self, site: SiteId) -> io::Result<Channel> {
+        let peer = self.transport_to(site).and(transport::peer_id(site));
+        let peer =
+            peer.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "the site is out of reach"))?;
+        open(&self.streams, peer, FILES).await
+    }
+
+    fn member(&self, peer: PeerId) -> Option<Member> {
+        Some(lock(&self.links).get(&transport::site_id(peer)?)?.member.clone())
+    }
+}
+
+/// How often to try a stream that the other side dropped unread.
+const OPEN_TRIES: u32 = 8;
+
+/// Opens a stream and waits for [`accept`] to greet it, since libp2p drops those that arrive in a burst.
+async fn open(control: &Control, peer: PeerId, protocol: StreamProtocol) -> io::Result<Channel> {
+    use tokio::io::AsyncReadExt;
+    let mut tries = 0;
+    loop {
+        let mut stream = match control.clone().open_stream(peer, protocol.clone()).await {
+            Ok(stream) => stream.compat(),
+            Err(error @ OpenStreamError::UnsupportedProtocol(_)) => {
+                return Err(io::Error::new(io::ErrorKind::Unsupported, error));
+            }
+            Err(error) => return Err(io::Error::other(error)),
+        };
+        tries += 1;
+        match stream.read_u8().await {
+            Ok(_) => return Ok(Box::new(stream)),
+            Err(error) if tries == OPEN_TRIES => return Err(error),
+            Err(_) => {
+                tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(1..=1 << tries))).await
+            }
+        }
+    }
+}
+
+/// Serves each inbound stream of a protocol in a task of its own, up to a limit.
+fn accept<F>(
+    control: &Control,
+    protocol: StreamProtocol,
+    at_once_max: usize,
+    serve: impl Fn(PeerId, Channel) -> F + Send + Sync + 'static,
+) where
+    F: Future<Output = io::Result<()>> + Send,
+{
+    use futures::StreamExt;
+    use tokio::io::AsyncWriteExt;
+    let mut incoming = control.clone().accept(protocol.clone()).expect("each protocol is accepted once");
+    let (serve, permits) = (Arc::new(serve), Arc::new(tokio::sync::Semaphore::new(at_once_max)));
+    tokio::spawn(async move {
+        while let Some((peer, stream)) = incoming.next().await {
+            let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
+            let (serve, protocol) = (serve.clone(), protocol.clone());
+            tokio::spawn(async move {
+                let mut stream = stream.compat();
+                let served = async {
+                    stream.write_u8(0).await?;
+                    stream.flush().await?;
+                    serve(peer, Box::new(stream)).await
+                };
+                if let Err(error) = served.await {
+                    tracing::debug!(%peer, %protocol, "a stream ended: {error}");
+                }
+                drop(permit);
+            });
+        }
+    });
+}

@@ -1,0 +1,188 @@
+//! The directory that holds a site: its settings, key, membership, store and files.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use gridmoot_config::site::{self, SiteFile};
+use gridmoot_discovery::advert::Card;
+use gridmoot_protocol::{
+    codec::{self, MIB},
+    enveloped,
+    ids::FederationId,
+    membership::{Certificate, Founding, Member},
+    signed::SiteKey,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::files::durable;
+
+const SYSTEM_DIR: &str = "/var/lib/gridmoot";
+const SOCKET: &str = "api.sock";
+
+#[derive(Clone, Debug)]
+pub struct SiteDir(pub PathBuf);
+
+/// What a site gets by founding or joining.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    pub founding: Founding,
+    pub certificate: Certificate,
+    /// The sites to dial first.
+    pub contacts: Vec<Card>,
+}
+
+enveloped!(Membership, Membership, version 1, max 32 * MIB);
+
+#[derive(Clone)]
+pub struct Identity {
+    pub key: SiteKey,
+    pub me: Member,
+    pub federation: FederationId,
+    pub membership: Membership,
+}
+
+/// A short path to the API socket, good while this lives. Socket paths end at 107 bytes.
+pub struct SocketPath(File);
+
+impl SocketPath {
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/{SOCKET}", self.0.as_raw_fd()).into()
+    }
+}
+
+impl SiteDir {
+    /// The directory named, or else the user's own site, or else the machine's.
+    pub fn find(named: Option<PathBuf>) -> anyhow::Result<Self> {
+        let own = Self::for_new_site(named.clone())?;
+        let system = Self(SYSTEM_DIR.into());
+        Ok(if named.is_none() && !own.is_initialised() && system.is_initialised() { system } else { own })
+    }
+
+    pub fn for_new_site(named: Option<PathBuf>) -> anyhow::Result<Self> {
+        let path = match named {
+            Some(path) => path,
+            None if nix::unistd::geteuid().is_root() => SYSTEM_DIR.into(),
+            None => xdg_home("XDG_DATA_HOME", ".local/share")
+                .context("HOME is not set: name the site's directory with --dir")?,
+        };
+        Ok(Self(std::path::absolute(path).context("--dir names no directory")?))
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        self.site_file().exists()
+    }
+
+    pub fn require_initialised(&self) -> anyhow::Result<()> {
+        match self.site_file().try_exists() {
+            Ok(true) => Ok(()),
+            Ok(false) => bail!(
+                "there is no site in {}. Name one with --dir or GRIDMOOT_DIR, or make one with `gridmoot init --site NAME`",
+                self.0.display()
+            ),
+            Err(error) => bail!("cannot look into the site's directory {}: {error}", self.0.display()),
+        }
+    }
+
+    /// The settings and the identity, checked against each other.
+    pub fn load(&self) -> anyhow::Result<(SiteFile, Identity)> {
+        self.require_initialised()?;
+        let settings = SiteFile::read(&self.site_file())?;
+        let key = self
+            .read_key()?
+            .ok_or_else(|| anyhow!("{} is missing: restore it from a backup", self.key().display()))?;
+        let membership =
+            fs::read(self.membership()).and_then(|bytes| Ok(codec::decode::<Membership>(&bytes)?));
+        let membership =
+            membership.with_context(|| format!("cannot read {}", self.membership().display()))?;
+        let me = membership.founding.check(&membership.certificate).filter(|me| me.id == key.id());
+        let me = me
+            .with_context(|| format!("{} does not belong to this site's key", self.membership().display()))?;
+        ensure!(
+            me.name == settings.site,
+            "{} says site = \"{}\", but the federation knows this site as \"{}\": change it back",
+            self.site_file().display(),
+            settings.site,
+            me.name
+        );
+        Ok((settings, Identity { key, me, federation: membership.founding.id(), membership }))
+    }
+
+    /// A key left by a join that failed is used again, so that the join can be repeated.
+    pub fn read_or_make_key(&self) -> anyhow::Result<SiteKey> {
+        if let Some(key) = self.read_key()? {
+            return Ok(key);
+        }
+        let seed = crate::random_bytes();
+        durable::write(&self.key(), &seed, 0o600)
+            .with_context(|| format!("cannot write {}", self.key().display()))?;
+        Ok(SiteKey::from_seed(seed))
+    }
+
+    fn read_key(&self) -> anyhow::Result<Option<SiteKey>> {
+        let path = self.key();
+        match fs::read(&path) {
+            Ok(seed) => Ok(Some(SiteKey::from_seed(
+                seed.try_into().map_err(|_| anyhow!("{} is not a key", path.display()))?,
+            ))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => {
+                bail!("cannot read {}: {error}. Run this as the account that owns the site", path.display())
+            }
+        }
+    }
+
+    /// Keeps a second node out for as long as the file is open.
+    pub fn lock(&self) -> anyhow::Result<File> {
+        let path = self.0.join("node.lock");
+        let file = File::options().create(true).append(true).mode(0o600).open(&path);
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(fs::TryLockError::WouldBlock) => {
+                bail!("a node is already running in {}: stop it first", self.0.display())
+            }
+            Err(fs::TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+        }
+    }
+
+    pub fn socket(&self) -> io::Result<SocketPath> {
+        File::options().read(true).custom_flags(nix::libc::O_PATH).open(&self.0).map(SocketPath)
+    }
+
+    pub fn site_file(&self) -> PathBuf {
+        self.0.join(site::FILE_NAME)
+    }
+
+    pub fn membership(&self) -> PathBuf {
+        self.0.join("membership")
+    }
+
+    fn key(&self) -> PathBuf {
+        self.0.join("key")
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    /// The inputs of this site's users, and the bundles that have come home.
+    pub fn files(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    pub fn spool(&self, settings: &SiteFile) -> PathBuf {
+        settings.spool.clone().unwrap_or_else(|| self.0.join("spool"))
+    }
+}
+
+/// gridmoot's folder in one of the user's XDG base directories.
+pub fn xdg_home(variable: &str, below_home: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = set.or_else(|| Some(Path::new(&std::env::var_os("HOME")?).join(below_home)))?;
+    Some(base.join("gridmoot"))
+}

@@ -1,0 +1,159 @@
+//! How files are named: by content, and by a path that cannot leave its directory.
+
+use std::{collections::BTreeMap, fmt, path::Path, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{codec::MIB, enveloped, ids::Digest, time::Timestamp};
+
+pub const PATH_BYTES_MAX: usize = 2048;
+/// The most inputs of one job, and the most outputs of one element.
+pub const FILES_MAX: usize = 500_000;
+
+/// Contents, by hash and size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Blob {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
+    }
+}
+
+/// A path below some directory, with no `.`, `..` or empty component.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RelativePath(String);
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[error("the path {path:?} {fault}")]
+pub struct BadPath {
+    path: String,
+    fault: &'static str,
+}
+
+impl RelativePath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn parent(&self) -> Option<RelativePath> {
+        self.0.rsplit_once('/').map(|(parent, _)| Self(parent.to_owned()))
+    }
+}
+
+impl FromStr for RelativePath {
+    type Err = BadPath;
+
+    fn from_str(text: &str) -> Result<Self, BadPath> {
+        let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let fault = if text.starts_with('/') {
+            "is absolute: name it relative to the job's directory"
+        } else if parts.contains(&"..") {
+            "leaves the job's directory"
+        } else if parts.is_empty() {
+            "names no file"
+        } else if text.contains('\0') {
+            "holds a NUL byte"
+        } else if text.len() > PATH_BYTES_MAX || parts.iter().any(|part| part.len() > 255) {
+            "is too long (the limits are 2048 bytes, and 255 for each name in it)"
+        } else {
+            return Ok(Self(parts.join("/")));
+        };
+        Err(BadPath { path: text.chars().take(200).collect(), fault })
+    }
+}
+
+impl TryFrom<String> for RelativePath {
+    type Error = BadPath;
+
+    fn try_from(text: String) -> Result<Self, BadPath> {
+        text.parse()
+    }
+}
+
+impl AsRef<Path> for RelativePath {
+    fn as_ref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
+
+impl fmt::Display for RelativePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Where an input's contents come from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Content(Blob),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry {
+    Directory,
+    File { source: Source, executable: bool, modified: Timestamp },
+    Link { target: String },
+}
+
+/// A job's inputs. Each entry's parent is a directory entry that sorts before it, so laying them
+/// out in order never writes through a link.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "BTreeMap<RelativePath, Entry>")]
+pub struct Manifest(BTreeMap<RelativePath, Entry>);
+
+enveloped!(Manifest, Manifest, version 1, max 96 * MIB);
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum BadManifest {
+    #[error("the input {0} lies below {1}, which is not a directory")]
+    BelowFile(RelativePath, RelativePath),
+    #[error("the input {0} is a link with no usable target")]
+    BadLink(RelativePath),
+    #[error("a job has at most {FILES_MAX} inputs: pack them into an archive")]
+    TooMany,
+}
+
+impl Manifest {
+    pub fn entries(&self) -> &BTreeMap<RelativePath, Entry> {
+        &self.0
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.0.values().filter_map(|entry| match entry {
+            Entry::File { source: Source::Content(blob), .. } => Some(*blob),
+            Entry::Directory | Entry::Link { .. } => None,
+        })
+    }
+}
+
+impl TryFrom<BTreeMap<RelativePath, Entry>> for Manifest {
+    type Error = BadManifest;
+
+    /// Adds the parent directories that are left out.
+    fn try_from(mut entries: BTreeMap<RelativePath, Entry>) -> Result<Self, BadManifest> {
+        let paths: Vec<RelativePath> = entries.keys().cloned().collect();
+        for path in paths {
+            if let Entry::Link { target } = &entries[&path]
+                && (target.is_empty() || target.len() > PATH_BYTES_MAX || target.contains('\0'))
+            {
+                return Err(BadManifest::BadLink(path));
+            }
+            for parent in std::iter::successors(path.parent(), RelativePath::parent) {
+                match entries.get(&parent) {
+                    Some(Entry::Directory) => break,
+                    Some(_) => return Err(BadManifest::BelowFile(path, parent)),
+                    None => entries.insert(parent, Entry::Directory),
+                };
+            }
+            if entries.len() > FILES_MAX {
+                return Err(BadManifest::TooMany);
+            }
+        }
+        Ok(Self(entries))
+    }
+}

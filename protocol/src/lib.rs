@@ -1,0 +1,22 @@
+//! The model, the wire messages and every decision of a site.
+//!
+//! Nothing here touches a disk, a socket or a clock. [`site::Site`] takes events and the time,
+//! and returns one atomic write with the effects to release once that write is flushed.
+
+pub mod codec;
+pub mod files;
+pub mod host;
+pub mod ids;
+pub mod index_set;
+pub mod membership;
+pub mod message;
+pub mod origin;
+pub mod outcome;
+pub mod record;
+pub mod resources;
+pub mod share;
+pub mod signed;
+pub mod site;
+pub mod spec;
+pub mod step;
+pub mod time;

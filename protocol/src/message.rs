@@ -1,0 +1,110 @@
+//! What origins and hosts say to each other. Any message may be lost, repeated or overtaken.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    codec::MIB,
+    enveloped,
+    ids::{AttemptId, ShapeId, ShareName},
+    index_set::IndexSet,
+    outcome::Report,
+    signed::Signed,
+    spec::{Needs, Spec},
+};
+
+/// How long a sender waits for an answer before it says the same again.
+pub const RESEND_AFTER: Duration = Duration::from_secs(2);
+/// How often standing requests and the progress of attempts are repeated.
+pub const REFRESH_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    ToHost(ToHost),
+    ToOrigin(ToOrigin),
+}
+
+enveloped!(Message, Message, version 1, max 2 * MIB);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToHost {
+    Request(Request),
+    Award(Award),
+    /// Start nothing more of this attempt, and kill the running element if it is in `cancel`.
+    /// With an empty set this is a withdrawal.
+    Stop {
+        attempt: AttemptId,
+        cancel: IndexSet,
+    },
+    /// The report is safe at the origin, so the host may forget the attempt.
+    Release {
+        attempt: AttemptId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToOrigin {
+    Offer(Offer),
+    /// The host has journalled the award. Repeated as the attempt moves on.
+    Accept {
+        attempt: AttemptId,
+        progress: Progress,
+        note: Option<String>,
+    },
+    /// Also how an award is turned down: with no element started.
+    Report {
+        attempt: AttemptId,
+        report: Report,
+    },
+}
+
+/// An origin's standing demand for one shape. Each replaces the last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub shape: ShapeId,
+    pub needs: Needs,
+    /// How many elements could start. Zero ends the request.
+    pub lanes: u32,
+    /// Whether a place in a busy batch system's queue would do.
+    pub will_queue: bool,
+    /// The last offer that the origin has used or declined, whose hold may now end.
+    pub answered: Option<u64>,
+}
+
+/// Capacity that a host holds for a moment. A lane runs one attempt, an element at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub number: u64,
+    pub shape: ShapeId,
+    pub share: ShareName,
+    pub lanes: u32,
+    pub start: Start,
+    /// How long a lane goes on starting elements. Zero means one element for each lane.
+    pub pack_for: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    Now,
+    /// Behind other work in the batch system's queue.
+    Queued,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Award {
+    /// Counts this origin's awards to this host, so that a host remembers them all as one range.
+    pub sequence: u64,
+    pub attempt: AttemptId,
+    pub shape: ShapeId,
+    pub share: ShareName,
+    pub indices: IndexSet,
+    pub spec: Signed<Spec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Progress {
+    Staging,
+    Queued,
+    Running,
+}

@@ -1,0 +1,160 @@
+//! An unfinished job in memory, and what it owes its hosts.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{JobRecord, Phase, Placed, Submitted, send};
+use crate::{
+    ids::{AttemptId, ShapeId, SiteId},
+    index_set::IndexSet,
+    message::{Award, Progress, RESEND_AFTER, ToHost},
+    outcome::{PACK_MAX, Report},
+    record::Table,
+    step::{Effect, Landing, Step},
+    time::{Moment, Now, Timestamp},
+};
+
+/// An attempt that has sat this long in a batch system's queue moves to a site with room.
+const MOVE_AFTER: Duration = Duration::from_secs(10);
+/// Roughly what starting an element costs, beside its own running time.
+const ELEMENT_OVERHEAD: Duration = Duration::from_millis(1);
+
+pub(super) struct Job {
+    pub record: JobRecord,
+    pub submitted: Submitted,
+    pub submitted_at: Timestamp,
+    pub shape: ShapeId,
+    pub attempts: BTreeMap<u32, Attempt>,
+}
+
+pub(super) struct Attempt {
+    pub placed: Placed,
+    /// When its phase last changed.
+    pub since: Moment,
+    /// When to repeat what has had no answer. `None` while the node is landing its outputs.
+    pub repeat_at: Option<Moment>,
+    /// The report whose bundle is being collected. After a restart the host sends it again.
+    pub collecting: Option<Report>,
+    pub note: Option<String>,
+}
+
+impl Attempt {
+    pub fn restored(placed: Placed, now: Now) -> Self {
+        Self { placed, since: now.moment, repeat_at: Some(now.moment), collecting: None, note: None }
+    }
+
+    pub fn save(&self, step: &mut Step) {
+        step.batch.put(Table::Placed.key().attempt(self.placed.attempt), &self.placed);
+    }
+
+    pub fn enter(&mut self, phase: Phase, now: Now, step: &mut Step) {
+        self.placed.phase = phase;
+        self.since = now.moment;
+        self.save(step);
+    }
+
+    pub fn is_at_host(&self) -> bool {
+        !matches!(self.placed.phase, Phase::Landing(_))
+    }
+}
+
+impl Job {
+    pub fn new(record: JobRecord, submitted: Submitted, submitted_at: Timestamp, shape: ShapeId) -> Self {
+        Self { record, submitted, submitted_at, shape, attempts: BTreeMap::new() }
+    }
+
+    /// How many elements to give one lane. Short ones go together, so that they share a batch
+    /// submission and a sandbox; the packs shrink towards the end, so that all lanes finish together.
+    pub fn pack_size(&self, pack_for: Duration, lanes_offered: u32) -> usize {
+        let measured: u64 = self.record.ran_at.values().sum();
+        if measured == 0 {
+            return 1;
+        }
+        let each = self.record.wall.div_f64(measured as f64).saturating_add(ELEMENT_OVERHEAD);
+        let by_time = (pack_for.div_duration_f64(each) / 2.0) as u64;
+        let lanes = self.attempts.len() as u64 + u64::from(lanes_offered);
+        let by_share = self.record.waiting.len().div_ceil(2 * lanes);
+        by_time.min(by_share).clamp(1, PACK_MAX as u64) as usize
+    }
+
+    /// Returns how many of the cancelled elements were still waiting.
+    pub fn cancel(&mut self, indices: &IndexSet, now: Now, step: &mut Step) -> u64 {
+        let unplaced = self.record.waiting.intersection(indices);
+        self.record.waiting.remove(&unplaced);
+        self.record.cancelled += unplaced.len();
+        let numbers: Vec<u32> = self.attempts.keys().copied().collect();
+        for number in numbers {
+            let attempt = &self.attempts[&number];
+            let affected = attempt.placed.indices.intersection(indices);
+            if attempt.is_at_host() && !affected.is_empty() {
+                self.stop(number, &affected, now, step);
+            }
+        }
+        unplaced.len()
+    }
+
+    pub fn stop(&mut self, number: u32, cancel: &IndexSet, now: Now, step: &mut Step) {
+        let attempt = self.attempts.get_mut(&number).expect("the caller found it");
+        attempt.placed.stop.get_or_insert_default().add(cancel);
+        attempt.save(step);
+        self.press(number, now, step);
+    }
+
+    pub fn repeat_due(&mut self, now: Now, step: &mut Step) {
+        self.press_where(|attempt| attempt.repeat_at.is_some_and(|at| at <= now.moment), now, step);
+    }
+
+    pub fn repeat_to(&mut self, host: SiteId, now: Now, step: &mut Step) {
+        self.press_where(|attempt| attempt.is_at_host() && attempt.placed.host == host, now, step);
+    }
+
+    fn press_where(&mut self, due: impl Fn(&Attempt) -> bool, now: Now, step: &mut Step) {
+        let due = self.attempts.iter().filter(|(_, attempt)| due(attempt));
+        for number in due.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.press(number, now, step);
+        }
+    }
+
+    /// Says or does whatever moves an attempt on from where its record stands.
+    pub fn press(&mut self, number: u32, now: Now, step: &mut Step) {
+        let attempt = self.attempts.get_mut(&number).expect("the caller found it");
+        let placed = &attempt.placed;
+        attempt.repeat_at = Some(now.moment + RESEND_AFTER);
+        match &placed.phase {
+            Phase::Awarded => {
+                let award = Award {
+                    sequence: placed.sequence,
+                    attempt: placed.attempt,
+                    shape: self.shape,
+                    share: placed.share.clone(),
+                    indices: placed.indices.clone(),
+                    spec: self.submitted.spec.clone(),
+                };
+                send(step, placed.host, ToHost::Award(award));
+            }
+            Phase::Accepted(_) => {}
+            Phase::Returning => return,
+            Phase::Landing(archives) => {
+                attempt.repeat_at = None;
+                step.effects.push(Effect::Land(Landing {
+                    attempt: placed.attempt,
+                    destination: self.submitted.destination.clone().expect("only jobs with one land"),
+                    submitted: self.submitted_at,
+                    archives: archives.clone(),
+                }));
+                return;
+            }
+        }
+        if let Some(cancel) = &placed.stop {
+            send(step, placed.host, ToHost::Stop { attempt: placed.attempt, cancel: cancel.clone() });
+        }
+    }
+
+    pub fn long_queued(&self, now: Now) -> impl Iterator<Item = (AttemptId, SiteId)> + '_ {
+        let movable = self.attempts.values().filter(move |attempt| {
+            attempt.placed.phase == Phase::Accepted(Progress::Queued)
+                && attempt.placed.stop.is_none()
+                && now.moment.since(attempt.since) >= MOVE_AFTER
+        });
+        movable.map(|attempt| (attempt.placed.attempt, attempt.placed.host))
+    }
+}

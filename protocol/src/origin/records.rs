@@ -1,0 +1,154 @@
+//! What an origin keeps on disk.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    codec::{KIB, MIB},
+    enveloped,
+    ids::{AttemptId, JobId, ShareName, SiteId},
+    index_set::IndexSet,
+    message::Progress,
+    outcome::{ElementResult, Ending, Span},
+    signed::Signed,
+    spec::Spec,
+    time::Timestamp,
+};
+
+/// The part of a job that never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submitted {
+    pub spec: Signed<Spec>,
+    /// It stays at the origin: no host learns the owner's paths.
+    pub destination: Option<Destination>,
+}
+
+enveloped!(Submitted, Submitted, version 1, max MIB);
+
+/// Where a job's outputs belong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destination {
+    pub directory: String,
+    /// The account to write them as. `None` leaves the writing to the owner's own client.
+    pub account: Option<u32>,
+    pub umask: u32,
+}
+
+/// A job's tally. Its size follows the number of ranges, never the number of elements.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: JobId,
+    /// Its place among this origin's jobs.
+    pub number: u64,
+    pub waiting: IndexSet,
+    pub attempts_made: u32,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    /// The lowest index that failed, and how.
+    pub first_failure: Option<(u32, Ending)>,
+    /// How many elements started at each site.
+    pub ran_at: BTreeMap<SiteId, u64>,
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    /// The time that the finished elements ran for, in all.
+    pub wall: Duration,
+    /// The first few things that the owner should know, and how many there were.
+    pub remarks: Vec<String>,
+    pub remarks_made: u64,
+}
+
+enveloped!(JobRecord, JobRecord, version 1, max 64 * MIB);
+
+const REMARKS_KEPT: usize = 10;
+
+impl JobRecord {
+    pub(super) fn new(id: JobId, number: u64, waiting: IndexSet) -> Self {
+        Self {
+            id,
+            number,
+            waiting,
+            attempts_made: 0,
+            succeeded: 0,
+            failed: 0,
+            cancelled: 0,
+            first_failure: None,
+            ran_at: BTreeMap::new(),
+            started: None,
+            finished: None,
+            wall: Duration::ZERO,
+            remarks: Vec::new(),
+            remarks_made: 0,
+        }
+    }
+
+    pub(super) fn count(&mut self, host: SiteId, result: &ElementResult) {
+        match &result.ending {
+            Ending::Exited(0) => self.succeeded += 1,
+            Ending::Cancelled => self.cancelled += 1,
+            ending => {
+                self.failed += 1;
+                if self.first_failure.as_ref().is_none_or(|(first, _)| result.index < *first) {
+                    self.first_failure = Some((result.index, ending.clone()));
+                }
+            }
+        }
+        *self.ran_at.entry(host).or_default() += 1;
+        self.wall = self.wall.saturating_add(result.usage.wall);
+        if let Some(remark) = &result.remark {
+            self.remark(remark.clone());
+        }
+    }
+
+    pub(super) fn remark(&mut self, remark: String) {
+        self.remarks_made += 1;
+        if self.remarks.len() < REMARKS_KEPT {
+            self.remarks.push(remark);
+        }
+    }
+}
+
+/// An attempt as its origin knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub attempt: AttemptId,
+    pub host: SiteId,
+    pub sequence: u64,
+    pub share: ShareName,
+    pub indices: IndexSet,
+    pub phase: Phase,
+    /// Set once the host is to start no more of it: the elements that are cancelled, if any.
+    pub stop: Option<IndexSet>,
+}
+
+enveloped!(Placed, Placed, version 1, max 128 * KIB);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// The host may or may not have heard.
+    Awarded,
+    Accepted(Progress),
+    /// The host has reported, and its bundle is on the way.
+    Returning,
+    /// The results are at the origin. These archives have yet to reach the submit directory.
+    Landing(Vec<(u32, Span)>),
+}
+
+/// The one outcome of an element that started.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Element {
+    pub attempt: AttemptId,
+    pub host: SiteId,
+    pub result: ElementResult,
+}
+
+enveloped!(Element, Element, version 1, max 8 * KIB);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct AwardsMade {
+    pub host: SiteId,
+    pub count: u64,
+}
+
+enveloped!(AwardsMade, AwardsMade, version 1, max KIB);

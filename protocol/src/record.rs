@@ -1,0 +1,120 @@
+//! The layout of the store: which record stands under which key.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    codec::{self, Enveloped, KIB},
+    enveloped,
+    ids::{AttemptId, JobId, SiteId, UserName},
+};
+
+/// The first byte of a key. The values are stored, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Table {
+    /// name → [`Counter`]
+    Counters = b'c',
+    /// job → `Submitted`
+    Specs = b's',
+    /// job → `JobRecord`, while unfinished
+    LiveJobs = b'l',
+    /// job → `JobRecord`
+    FinishedJobs = b'f',
+    /// job number → job
+    JobOrder = b'o',
+    /// owner, job number → job
+    JobsByOwner = b'u',
+    /// attempt → `Placed`
+    Placed = b'p',
+    /// job, index → `Element`
+    Elements = b'e',
+    /// host → `AwardsMade`
+    AwardsMade = b'a',
+    /// attempt → `Hosted`
+    Hosted = b'h',
+    /// origin → `SeenAwards`
+    AwardsSeen = b't',
+    /// site → its certificate and last advert
+    Sites = b'm',
+    /// invitation → the site that used it
+    Redemptions = b'i',
+}
+
+/// Numbers are big-endian, so keys sort as their parts do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub Vec<u8>);
+
+impl Table {
+    /// The prefix of all this table's keys.
+    pub fn key(self) -> Key {
+        Key(vec![self as u8])
+    }
+}
+
+impl Key {
+    pub fn bytes(mut self, part: &[u8]) -> Self {
+        self.0.extend(part);
+        self
+    }
+
+    pub fn job(self, job: JobId) -> Self {
+        self.bytes(&job.0)
+    }
+
+    pub fn site(self, site: SiteId) -> Self {
+        self.bytes(&site.0)
+    }
+
+    pub fn index(self, index: u32) -> Self {
+        self.bytes(&index.to_be_bytes())
+    }
+
+    pub fn number(self, number: u64) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+
+    pub fn attempt(self, attempt: AttemptId) -> Self {
+        self.job(attempt.job).index(attempt.number)
+    }
+
+    pub fn user(self, user: &UserName) -> Self {
+        self.bytes(user.as_str().as_bytes()).bytes(&[0])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counter(pub u64);
+
+enveloped!(Counter, Counter, version 1, max KIB);
+enveloped!(JobId, JobId, version 1, max KIB);
+
+/// Changes that reach the disk together or not at all. `None` removes a key.
+#[derive(Clone, Debug, Default)]
+pub struct Batch(pub std::collections::BTreeMap<Key, Option<Vec<u8>>>);
+
+impl Batch {
+    pub fn put<T: Enveloped>(&mut self, key: Key, record: &T) {
+        self.0.insert(key, Some(codec::encode(record)));
+    }
+
+    pub fn remove(&mut self, key: Key) {
+        self.0.insert(key, None);
+    }
+}
+
+/// Stored records, as the state machines read them when they start.
+pub trait Records {
+    type Error: From<codec::CodecError>;
+
+    /// The values whose keys begin with `prefix`, in key order.
+    fn values(&self, prefix: &Key) -> impl Iterator<Item = Result<Vec<u8>, Self::Error>>;
+
+    fn all<T: Enveloped>(&self, prefix: &Key) -> Result<Vec<T>, Self::Error> {
+        self.values(prefix).map(|value| Ok(codec::decode(&value?)?)).collect()
+    }
+
+    /// The record under a whole key.
+    fn get<T: Enveloped>(&self, key: &Key) -> Result<Option<T>, Self::Error> {
+        self.values(key).next().map(|value| Ok(codec::decode(&value?)?)).transpose()
+    }
+}

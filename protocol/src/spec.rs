@@ -1,0 +1,187 @@
+//! A job: one immutable spec and an index set.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    codec::KIB,
+    enveloped,
+    files::{Blob, RelativePath},
+    ids::{JobId, Label, SiteId, User},
+    index_set::IndexSet,
+    resources::{CPUS, Resources},
+    time::Timestamp,
+};
+
+pub const ELEMENTS_MAX: u64 = 100_000_000;
+pub const TIME_SECONDS_MAX: u64 = 366 * 24 * 3600;
+const NAME_BYTES_MAX: usize = 256;
+const RESOURCES_MAX: usize = 64;
+/// Linux refuses to start a program with a longer argument or variable.
+const ARGUMENT_BYTES_MAX: usize = 128 * KIB - 1;
+
+/// What the origin signs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub owner: User,
+    /// The idempotency key, from which the id is derived.
+    pub key: String,
+    pub name: String,
+    pub submitted: Timestamp,
+    /// A plain job is an array of one, with index 0.
+    pub array: Option<IndexSet>,
+    pub parts: Vec<Part>,
+    pub time_seconds: Option<u64>,
+    /// The encoded [`crate::files::Manifest`], which covers each input's hash.
+    pub inputs: Option<Blob>,
+    /// Paths or patterns. With none, whatever the job creates or changes comes home.
+    pub outputs: Vec<RelativePath>,
+    pub permitted: Permitted,
+    /// How many times a host may pass the job on.
+    pub hops: u8,
+}
+
+enveloped!(Spec, Spec, version 1, max 512 * KIB);
+
+/// The piece of a job that runs at one host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub resources: Resources,
+    /// Run in order, until one fails.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub runtime: Runtime,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Runtime {
+    Process,
+}
+
+/// The sites that a job may go to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Permitted {
+    /// Empty means any member.
+    pub only: BTreeSet<SiteId>,
+    pub except: BTreeSet<SiteId>,
+}
+
+impl Permitted {
+    pub fn allows(&self, site: SiteId) -> bool {
+        (self.only.is_empty() || self.only.contains(&site)) && !self.except.contains(&site)
+    }
+}
+
+/// All that a host must know to make an offer. It names no file, command or variable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Needs {
+    pub owner: User,
+    pub resources: Resources,
+    pub time_seconds: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum BadSpec {
+    #[error("the job has no command")]
+    NoCommand,
+    #[error("the job has {0} parts, and this gridmoot runs jobs of one part")]
+    Parts(usize),
+    #[error("a job needs at least one CPU")]
+    NoCpu,
+    #[error("a job names at most {RESOURCES_MAX} resources, each with a short, plain name and value")]
+    Resources,
+    #[error("an array has between 1 and {ELEMENTS_MAX} elements")]
+    ArraySize,
+    #[error("a time limit lies between 1 second and 366 days")]
+    Time,
+    #[error("a job's name and its idempotency key have at most {NAME_BYTES_MAX} bytes each")]
+    LongName,
+    #[error("an argument or variable holds a NUL byte or is 128 KiB or longer: send it as an input file")]
+    Argument,
+    #[error("{0:?} cannot be the name of an environment variable")]
+    Variable(String),
+}
+
+impl Spec {
+    pub fn id(&self, origin: SiteId) -> JobId {
+        JobId::derive(origin, &self.owner.name, &self.key)
+    }
+
+    pub fn indices(&self) -> IndexSet {
+        self.array.clone().unwrap_or_else(|| IndexSet::from_iter([0]))
+    }
+
+    /// The one part of a spec that has passed [`Self::validate`].
+    pub fn part(&self) -> &Part {
+        &self.parts[0]
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs {
+            owner: self.owner.clone(),
+            resources: self.part().resources.clone(),
+            time_seconds: self.time_seconds,
+        }
+    }
+
+    pub fn validate(&self) -> Result<(), BadSpec> {
+        let [part] = self.parts.as_slice() else {
+            return Err(BadSpec::Parts(self.parts.len()));
+        };
+        if self.name.len().max(self.key.len()) > NAME_BYTES_MAX {
+            return Err(BadSpec::LongName);
+        }
+        if !(1..=ELEMENTS_MAX).contains(&self.indices().len()) {
+            return Err(BadSpec::ArraySize);
+        }
+        self.needs().validate()?;
+        if part.steps.is_empty() {
+            return Err(BadSpec::NoCommand);
+        }
+        part.steps.iter().try_for_each(Step::validate)
+    }
+}
+
+impl Needs {
+    pub fn validate(&self) -> Result<(), BadSpec> {
+        let Resources { quantities, attributes } = &self.resources;
+        if quantities.get(CPUS) == 0 {
+            return Err(BadSpec::NoCpu);
+        }
+        if quantities.iter().count() + attributes.len() > RESOURCES_MAX
+            || quantities
+                .iter()
+                .any(|(name, _)| name.len() > NAME_BYTES_MAX || name.parse::<Label>().is_err())
+            || attributes.values().any(|value| value.len() > NAME_BYTES_MAX)
+        {
+            return Err(BadSpec::Resources);
+        }
+        match self.time_seconds {
+            None | Some(1..=TIME_SECONDS_MAX) => Ok(()),
+            Some(_) => Err(BadSpec::Time),
+        }
+    }
+}
+
+impl Step {
+    fn validate(&self) -> Result<(), BadSpec> {
+        if self.command.first().is_none_or(String::is_empty) {
+            return Err(BadSpec::NoCommand);
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err(BadSpec::Variable(name.clone()));
+        }
+        let variables = self.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let mut texts = self.command.iter().cloned().chain(variables);
+        if texts.any(|text| text.contains('\0') || text.len() > ARGUMENT_BYTES_MAX) {
+            return Err(BadSpec::Argument);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! What goes into a site's state machines, and what comes out.
+
+use std::time::Duration;
+
+use crate::{
+    files::Blob,
+    host::Capacity,
+    ids::{AttemptId, JobId, Label, ShareName, SiteId},
+    index_set::IndexSet,
+    membership::Member,
+    message::Message,
+    origin::{Destination, Peer},
+    outcome::{Kill, Report, Span},
+    record::Batch,
+    resources::Quantities,
+    signed::Signed,
+    spec::Spec,
+    time::Timestamp,
+};
+
+#[derive(Debug)]
+pub enum Event {
+    /// Time has passed. Due every [`crate::site::TICK`].
+    Tick,
+    Received {
+        from: Member,
+        message: Message,
+    },
+    /// A new link to a site is up, and whatever was sent on the old one may be lost.
+    Linked(SiteId),
+    /// The directory's view of another member has changed.
+    Peer(Peer),
+    /// A driver has looked at its batch system.
+    Capacity(Capacity),
+    Origin(OriginEvent),
+    Host(AttemptId, HostEvent),
+}
+
+#[derive(Debug)]
+pub enum OriginEvent {
+    Cancel {
+        job: JobId,
+        indices: IndexSet,
+    },
+    /// The owner has these elements' outputs, so the node need not write them.
+    Fetched {
+        job: JobId,
+        indices: IndexSet,
+    },
+    Collected {
+        attempt: AttemptId,
+        outcome: Result<(), CollectError>,
+    },
+    /// With a note for each output that had to land beside its name.
+    Landed {
+        attempt: AttemptId,
+        outcome: Result<Vec<String>, String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CollectError {
+    /// Worth another try.
+    #[error("{0}")]
+    Interrupted(String),
+    /// The host's copy is gone or does not match its hash.
+    #[error("{0}")]
+    Damaged(String),
+}
+
+#[derive(Debug)]
+pub enum HostEvent {
+    Staged(Result<(), String>),
+    Observed(BatchState),
+    /// The batch system could not be asked. The attempt stays as it was.
+    Unobserved(String),
+    Sealed(Report),
+}
+
+/// What a batch system says of an attempt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BatchState {
+    Queued {
+        reason: Option<String>,
+    },
+    Running,
+    /// Finished, or no longer listed. Only the runner's own record says what ran.
+    Gone,
+    Killed(Kill),
+    Declined(String),
+}
+
+/// Work for the node. It is released only once the write of its step is on disk.
+#[derive(Debug)]
+pub enum Effect {
+    Send {
+        to: SiteId,
+        message: Message,
+    },
+    /// Someone may be watching this job.
+    Changed(JobId),
+    /// Bring an attempt's bundle to the origin. Answered by [`OriginEvent::Collected`].
+    Collect {
+        attempt: AttemptId,
+        host: SiteId,
+        bundle: Blob,
+    },
+    /// Write outputs to the submit directory. Answered by [`OriginEvent::Landed`].
+    Land(Landing),
+    /// Fetch the inputs and make the attempt's directory. Answered by [`HostEvent::Staged`].
+    Stage(Box<Assignment>),
+    /// Hand the runner to the batch system, then watch it. Answered by [`HostEvent::Observed`].
+    Submit(Box<Assignment>),
+    /// Look for a runner that was perhaps handed over before a restart.
+    Watch {
+        attempt: AttemptId,
+        manager: Label,
+    },
+    /// Tell the runner to stop, and compete for its claim. `all` says that it is wholly cancelled.
+    Stop {
+        attempt: AttemptId,
+        manager: Label,
+        cancel: IndexSet,
+        all: bool,
+    },
+    /// Fence off what has not started and read what has. Answered by [`HostEvent::Sealed`].
+    Seal {
+        attempt: AttemptId,
+        manager: Label,
+        indices: IndexSet,
+    },
+    /// Remove the attempt's directory.
+    Clean(AttemptId),
+}
+
+/// An attempt as its host runs it.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub origin: SiteId,
+    pub guest: bool,
+    pub spec: Signed<Spec>,
+    pub indices: IndexSet,
+    pub share: ShareName,
+    pub grant: Quantities,
+    /// The limit for each element: the job's own, or else the share's.
+    pub time_seconds: Option<u64>,
+    /// The limit to ask of the batch system, which covers the whole attempt.
+    pub allocation_seconds: Option<u64>,
+    pub pack_for: Duration,
+    pub confined: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Landing {
+    pub attempt: AttemptId,
+    pub destination: Destination,
+    pub submitted: Timestamp,
+    /// Each element's index and archive.
+    pub archives: Vec<(u32, Span)>,
+}
+
+/// One atomic write, and the effects that wait for it.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub batch: Batch,
+    pub effects: Vec<Effect>,
+}
