@@ -20,7 +20,8 @@ use nix::{
 
 use crate::{AttemptDirectory, Confinement};
 
-pub(crate) const WORK: &str = "/work";
+/// Not `/work`, which many centres use for a file system that they may want to expose.
+pub(crate) const WORK: &str = "/job";
 pub(crate) const SCRATCH: &str = "/tmp";
 pub(crate) const SHM: &str = "/dev/shm";
 
@@ -75,6 +76,11 @@ impl View {
         let secrets = confinement.hide.iter().map(PathBuf::as_path).chain(ALWAYS_HIDDEN.map(Path::new));
         let secrets: Vec<PathBuf> = secrets.filter_map(|path| path.canonicalize().ok()).collect();
         for path in shown {
+            anyhow::ensure!(
+                [WORK, SCRATCH].iter().all(|own| !path.starts_with(own) && !Path::new(own).starts_with(path)),
+                "{} cannot be shown to jobs, because each has a {WORK} and a {SCRATCH} of its own",
+                path.display()
+            );
             view.bind(path, path)?;
             let real = path.canonicalize()?;
             for secret in &secrets {

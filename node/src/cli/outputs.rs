@@ -76,7 +76,12 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
     }
     let rest =
         if job.state.is_final() { String::new() } else { format!("; the job was still {}", job.state) };
-    terminal::warn(format_args!("{files} of job {}'s files are in {}{rest}", job.id, directory.display()));
+    terminal::warn(format_args!(
+        "job {}: {files} {} in {}{rest}",
+        job.id,
+        if files == 1 { "file is" } else { "files are" },
+        directory.display()
+    ));
     Ok(())
 }
 

@@ -1,0 +1,4 @@
+//! The tests that need root: other accounts, and real batch systems. `.ci/run` runs them.
+
+mod accounts;
+mod slurm;

@@ -1,0 +1,10 @@
+//! The whole product, as real node processes on loopback. These need no batch system and no root.
+
+mod api;
+mod confinement;
+mod crashes;
+mod files;
+mod jobs;
+mod membership;
+mod messages;
+mod placement;
