@@ -35,7 +35,7 @@ pub struct JobFile {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    name: Option<Parsed<String>>,
+    name: Option<Spanned<Parsed<String>>>,
     command: Option<Spanned<toml::Value>>,
     cpus: Option<Spanned<Parsed<Count>>>,
     memory: Option<Parsed<Size>>,
@@ -51,7 +51,7 @@ struct Written {
     #[serde(default, alias = "exclude_site")]
     exclude_sites: List<SiteName>,
     #[serde(default)]
-    env: BTreeMap<String, Parsed<String>>,
+    env: BTreeMap<String, Spanned<Parsed<String>>>,
     #[serde(default)]
     resources: ResourceTable,
 }
@@ -75,14 +75,14 @@ impl JobFile {
         resources.quantities.set(MEMORY, written.memory.map_or(0, |size| size.0.0));
         resources.quantities.set(GPUS, written.gpus.map_or(0, |count| count.0.0));
         Ok(Self {
-            name: written.name.map(|name| name.0),
+            name: written.name.map(|name| source.as_typed(name)),
             command: command(source, written.command)?,
             resources,
             time_seconds: written.time.map(|time| time.0.seconds()),
             array: written.array.map(|array| array.0),
             inputs: written.inputs.0,
             outputs: written.outputs.0,
-            env: written.env.into_iter().map(|(name, value)| (name, value.0)).collect(),
+            env: written.env.into_iter().map(|(name, value)| (name, source.as_typed(value))).collect(),
             sites: written.sites.0,
             exclude_sites: written.exclude_sites.0,
         })

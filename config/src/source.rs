@@ -2,7 +2,10 @@
 
 use std::{fmt, fs::File, io::Read, ops::Range, path::Path, str::FromStr};
 
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, SeqAccess, Visitor},
+};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -71,6 +74,14 @@ impl Source {
         }
     }
 
+    /// A text as it was typed. Without quotes, TOML would turn `3.10` into `3.1`.
+    pub(crate) fn as_typed(&self, value: Spanned<Parsed<String>>) -> String {
+        match &self.text[value.span()] {
+            quoted if quoted.starts_with(['"', '\'']) => value.into_inner().0,
+            bare => bare.to_owned(),
+        }
+    }
+
     pub(crate) fn has_any_key(&self, keys: &[&str]) -> Result<bool, FileError> {
         Ok(self.table()?.get_ref().keys().any(|key| keys.contains(&key.get_ref().as_ref())))
     }
@@ -86,6 +97,12 @@ impl Source {
     }
 
     fn toml_error(&self, error: &toml::de::Error) -> FileError {
+        // Text copied from a web page brings spaces that look like any other.
+        let odd = error.span().and_then(|span| self.text.get(span.start..)?.chars().next());
+        if let Some(space) = odd.filter(|c| c.is_whitespace() && !c.is_ascii()) {
+            let message = format!("this line has a special space (U+{:04X}): type a plain one", space as u32);
+            return self.error(error.span(), message);
+        }
         self.error(error.span(), error.message().trim_end().replace("unknown field", "unknown setting"))
     }
 
@@ -145,14 +162,31 @@ impl<T> Default for List<T> {
 
 impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let items = match toml::Value::deserialize(deserializer)? {
-            toml::Value::Array(items) => items,
-            single => vec![single],
-        };
-        let parsed = items.into_iter().map(|item| match Parsed::deserialize(item) {
-            Ok(Parsed(value)) => Ok(value),
-            Err(error) => Err(serde::de::Error::custom(error.message())),
-        });
-        parsed.collect::<Result<_, _>>().map(List)
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+/// Item by item, so that an error points at the item's own line.
+impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for List<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value in quotes, or a list of them")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self, E> {
+        text.parse().map(|item| Self(vec![item])).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        // toml attaches a place to the errors that arise inside a newtype.
+        #[derive(Deserialize)]
+        #[serde(bound = "T: FromStr<Err: fmt::Display>")]
+        struct Item<T>(Parsed<T>);
+
+        while let Some(Item(Parsed(item))) = items.next_element()? {
+            self.0.push(item);
+        }
+        Ok(self)
     }
 }

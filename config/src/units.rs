@@ -67,14 +67,24 @@ impl FromStr for Span {
         let duration = if text.contains([':', '-']) {
             clock_seconds(text).map(Duration::from_secs)
         } else {
-            // In lower case, because humantime takes `M` for months.
-            humantime::parse_duration(&text.to_lowercase()).ok()
+            worded_duration(text)
         };
         duration
             .filter(|duration| !duration.is_zero())
             .map(Self)
             .ok_or_else(|| BadAmount::Time(text.to_owned()))
     }
+}
+
+/// Numbers with units, such as `1h 30m`.
+fn worded_duration(text: &str) -> Option<Duration> {
+    // humantime reads `1 30m` as 130 minutes, and panics on a sum of exactly 2^64 seconds.
+    let mut numbers = text.split(char::is_alphabetic).map(str::trim).filter(|number| !number.is_empty());
+    if text.len() > 64 || !numbers.all(|number| number.parse::<f64>().is_ok_and(|number| number < 1e10)) {
+        return None;
+    }
+    // In lower case, because humantime takes `M` for months.
+    humantime::parse_duration(&text.to_lowercase()).ok()
 }
 
 /// Slurm's forms: `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`.
