@@ -2,9 +2,14 @@
 
 use std::{collections::BTreeMap, fmt, path::Path, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{codec::MIB, enveloped, ids::Digest, time::Timestamp};
+use crate::{
+    codec::{Enveloped, MIB},
+    enveloped,
+    ids::Digest,
+    time::Timestamp,
+};
 
 pub const PATH_BYTES_MAX: usize = 2048;
 /// The most inputs of one job, and the most outputs of one element.
@@ -49,19 +54,19 @@ impl FromStr for RelativePath {
     type Err = BadPath;
 
     fn from_str(text: &str) -> Result<Self, BadPath> {
-        let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let parts = || text.split('/').filter(|part| !matches!(*part, "" | "."));
         let fault = if text.starts_with('/') {
             "is absolute: name it relative to the job's directory"
-        } else if parts.contains(&"..") {
+        } else if parts().any(|part| part == "..") {
             "leaves the job's directory"
-        } else if parts.is_empty() {
+        } else if parts().next().is_none() {
             "names no file"
         } else if text.contains('\0') {
             "holds a NUL byte"
-        } else if text.len() > PATH_BYTES_MAX || parts.iter().any(|part| part.len() > 255) {
+        } else if text.len() > PATH_BYTES_MAX || parts().any(|part| part.len() > 255) {
             "is too long (the limits are 2048 bytes, and 255 for each name in it)"
         } else {
-            return Ok(Self(parts.join("/")));
+            return Ok(Self(parts().collect::<Vec<_>>().join("/")));
         };
         Err(BadPath { path: text.chars().take(200).collect(), fault })
     }
@@ -100,10 +105,22 @@ pub enum Entry {
     Link { target: String },
 }
 
+impl Entry {
+    fn check(&self, path: &RelativePath) -> Result<(), BadManifest> {
+        match self {
+            Self::Link { target }
+                if target.is_empty() || target.len() > PATH_BYTES_MAX || target.contains('\0') =>
+            {
+                Err(BadManifest::BadLink(path.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// A job's inputs. Each entry's parent is a directory entry that sorts before it, so laying them
 /// out in order never writes through a link.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "BTreeMap<RelativePath, Entry>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Manifest(BTreeMap<RelativePath, Entry>);
 
 enveloped!(Manifest, Manifest, version 1, max 96 * MIB);
@@ -114,7 +131,9 @@ pub enum BadManifest {
     BelowFile(RelativePath, RelativePath),
     #[error("the input {0} is a link with no usable target")]
     BadLink(RelativePath),
-    #[error("a job has at most {FILES_MAX} inputs: pack them into an archive")]
+    #[error(
+        "a job has at most {FILES_MAX} inputs, and fewer if their paths are long: pack them into an archive"
+    )]
     TooMany,
 }
 
@@ -137,23 +156,60 @@ impl TryFrom<BTreeMap<RelativePath, Entry>> for Manifest {
     /// Adds the parent directories that are left out.
     fn try_from(mut entries: BTreeMap<RelativePath, Entry>) -> Result<Self, BadManifest> {
         let paths: Vec<RelativePath> = entries.keys().cloned().collect();
+        let mut added_bytes = 0;
         for path in paths {
-            if let Entry::Link { target } = &entries[&path]
-                && (target.is_empty() || target.len() > PATH_BYTES_MAX || target.contains('\0'))
-            {
-                return Err(BadManifest::BadLink(path));
-            }
+            entries[&path].check(&path)?;
             for parent in std::iter::successors(path.parent(), RelativePath::parent) {
                 match entries.get(&parent) {
                     Some(Entry::Directory) => break,
                     Some(_) => return Err(BadManifest::BelowFile(path, parent)),
-                    None => entries.insert(parent, Entry::Directory),
-                };
+                    None => {
+                        added_bytes += parent.0.len();
+                        entries.insert(parent, Entry::Directory);
+                    }
+                }
             }
-            if entries.len() > FILES_MAX {
+            if entries.len() > FILES_MAX || added_bytes > Self::MAX_BYTES {
                 return Err(BadManifest::TooMany);
             }
         }
         Ok(Self(entries))
+    }
+}
+
+/// Checks each entry as it arrives, and adds no parents: one deep path implies a mebibyte of them.
+impl<'de> Deserialize<'de> for Manifest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Entries;
+
+        impl<'de> de::Visitor<'de> for Entries {
+            type Value = Manifest;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("paths and their entries")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut source: A) -> Result<Manifest, A::Error> {
+                let mut entries = BTreeMap::new();
+                while let Some((path, entry)) = source.next_entry::<RelativePath, Entry>()? {
+                    entry.check(&path).map_err(de::Error::custom)?;
+                    if entries.len() == FILES_MAX {
+                        return Err(de::Error::custom(BadManifest::TooMany));
+                    }
+                    if entries.last_key_value().is_some_and(|(last, _)| *last >= path) {
+                        return Err(de::Error::custom(format!("{path} is repeated or out of order")));
+                    }
+                    if let Some(parent) = path.parent()
+                        && entries.get(&parent) != Some(&Entry::Directory)
+                    {
+                        return Err(de::Error::custom(BadManifest::BelowFile(path, parent)));
+                    }
+                    entries.insert(path, entry);
+                }
+                Ok(Manifest(entries))
+            }
+        }
+
+        deserializer.deserialize_map(Entries)
     }
 }
