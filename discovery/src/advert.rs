@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gridmoot_protocol::{
-    codec::{KIB, MIB},
+    codec::{self, KIB, MIB},
     enveloped,
     membership::Certificate,
     share::Share,
@@ -17,6 +17,8 @@ pub const LIFETIME: Duration = Duration::from_secs(90);
 const RENEW_AFTER: Duration = Duration::from_secs(30);
 /// Free capacity changes with every job, and is only a hint.
 const FREE_CAPACITY_AFTER: Duration = Duration::from_secs(1);
+/// Far above any federation. It bounds the memory and the signature checks that a snapshot costs.
+const SITES_MAX: usize = 1 << 16;
 
 /// The node's count of its starts, then of its adverts since the last. No clock is involved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,7 +63,9 @@ enveloped!(Card, Card, version 1, max 56 * KIB);
 /// All that a site knows, each card with the life that it has left. Gossip keeps no history, so
 /// this goes first on every link.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Snapshot(pub Vec<(Card, Duration)>);
+pub struct Snapshot(
+    #[serde(deserialize_with = "codec::at_most::<SITES_MAX, _, _>")] pub Vec<(Card, Duration)>,
+);
 
 enveloped!(Snapshot, Snapshot, version 1, max 32 * MIB);
 

@@ -1,7 +1,12 @@
 //! `(kind, version, bytes)` envelopes. Every call into bincode is here, so it can be replaced.
 
+use std::{fmt, marker::PhantomData};
+
 use bincode::config::{Config, standard};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned},
+};
 
 const HEADER_BYTES: usize = 4;
 
@@ -134,6 +139,34 @@ fn decode_body<T: Enveloped>(body: &[u8], config: impl Config) -> Result<T, Code
 
 fn malformed<T: Enveloped>(detail: impl ToString) -> CodecError {
     CodecError::Malformed { kind: T::KIND, detail: detail.to_string() }
+}
+
+/// For `#[serde(deserialize_with)]` on a list whose items are far larger in memory than on the wire.
+pub fn at_most<'de, const MAX: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Items<const MAX: usize, T>(PhantomData<T>);
+
+    impl<'de, const MAX: usize, T: Deserialize<'de>> de::Visitor<'de> for Items<MAX, T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "a list of at most {MAX} items")
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut source: A) -> Result<Vec<T>, A::Error> {
+            let mut items = Vec::new();
+            while let Some(item) = source.next_element()? {
+                if items.len() == MAX {
+                    return Err(de::Error::invalid_length(MAX + 1, &self));
+                }
+                items.push(item);
+            }
+            Ok(items)
+        }
+    }
+
+    deserializer.deserialize_seq(Items::<MAX, T>(PhantomData))
 }
 
 /// An envelope behind its length, for streams and append-only files.
