@@ -77,17 +77,16 @@ impl Directory {
             (Some(Some(old)), Some(new)) if new.offers_the_same(old) => News::Load(site),
             _ => News::Lasting(site),
         };
-        let life =
-            advert.as_ref().map_or(Duration::ZERO, |advert| advert.lifetime.min(life_left).min(LIFETIME));
+        let expires = expiry(advert.as_ref(), life_left, now);
         let linked = known.is_some_and(|known| known.linked);
-        self.sites.insert(site, Listing { member, card, advert, expires: now + life, linked });
+        self.sites.insert(site, Listing { member, card, advert, expires, linked });
         Ok(news)
     }
 
     fn revive(&mut self, site: SiteId, life_left: Duration, now: Moment) -> News {
         match self.sites.get_mut(&site) {
             Some(listing) if listing.expires == Moment::default() && !life_left.is_zero() => {
-                listing.expires = now + life_left.min(LIFETIME);
+                listing.expires = expiry(listing.advert.as_ref(), life_left, now);
                 News::Load(site)
             }
             _ => News::Nothing,
@@ -121,6 +120,14 @@ impl Directory {
 
     pub fn listings(&self) -> impl Iterator<Item = &Listing> {
         self.sites.values()
+    }
+}
+
+/// A card that comes with no life counts as never timed, so that a better-informed site can revive it.
+fn expiry(advert: Option<&Advert>, life_left: Duration, now: Moment) -> Moment {
+    match advert {
+        Some(advert) if !life_left.is_zero() => now + advert.lifetime.min(life_left).min(LIFETIME),
+        _ => Moment::default(),
     }
 }
 
