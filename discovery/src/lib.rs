@@ -2,5 +2,7 @@
 
 pub mod advert;
 pub mod directory;
+#[cfg(feature = "network")]
 pub mod gate;
+#[cfg(feature = "network")]
 pub mod gossip;

@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use gridmoot_config::site::{Address, Driver, Transport};
+use gridmoot_protocol::share::Isolation;
+
+use crate::{SITE, assert_refused, site};
+
+const HEAD: &str = "site = 'north'\nlisten = '0.0.0.0:7410'\n";
+
+#[test]
+fn the_settings_of_the_site_are_read() {
+    let read = site(SITE).unwrap();
+    assert_eq!(read.site.as_str(), "north");
+    assert_eq!(read.listen, Address { host: "0.0.0.0".into(), port: 7410 });
+    assert_eq!(read.addresses, [Address { host: "login.example.org".into(), port: 7410 }]);
+    assert_eq!(read.transports, [Transport::Tcp]);
+    assert_eq!(read.api, Some(([127, 0, 0, 1], 7411).into()));
+    assert_eq!(read.spool, Some("/scratch/gridmoot".into()));
+}
+
+#[test]
+fn a_slurm_manager_is_read() {
+    let manager = site(SITE).unwrap().managers.remove(0);
+    assert_eq!(
+        (manager.name.as_str(), manager.lend_percent, manager.max_seconds),
+        ("slurm", 25, Some(86_400))
+    );
+    assert_eq!(manager.expose, [std::path::Path::new("/opt/software")]);
+    let Driver::Slurm(slurm) = manager.driver else { panic!("{manager:?}") };
+    assert_eq!(slurm.queue.unwrap().as_str(), "Short");
+    assert_eq!(slurm.account.unwrap().as_str(), "federation");
+    assert_eq!(slurm.conf, Some("/etc/slurm/slurm.conf".into()));
+    assert_eq!((slurm.memory_per_cpu, slurm.poll), (true, Duration::from_secs(5)));
+}
+
+#[test]
+fn a_local_manager_is_read() {
+    let manager = site(SITE).unwrap().managers.remove(1);
+    assert_eq!(manager.name.as_str(), "desk");
+    assert_eq!(manager.isolation, Isolation::Trusted(["Ada@north".parse().unwrap()].into()));
+    let Driver::Local(local) = manager.driver else { panic!("{manager:?}") };
+    assert_eq!((local.slots, local.memory), (Some(8), Some(16 << 30)));
+    assert_eq!(local.resources.quantities.get("gpus"), 2);
+    assert_eq!(local.resources.attributes, [("arch".parse().unwrap(), "x86_64".into())].into());
+}
+
+#[test]
+fn by_default_nothing_is_lent_or_exposed_and_jobs_are_sandboxed() {
+    let read = site(format!("{HEAD}[[manager]]\nkind = 'local'")).unwrap();
+    let manager = &read.managers[0];
+    assert_eq!((manager.lend_percent, &manager.isolation), (0, &Isolation::Sandbox));
+    assert!(manager.expose.is_empty());
+    assert_eq!((read.api, read.transports.as_slice()), (None, Transport::ALL));
+}
+
+#[test]
+fn no_slots_make_a_site_that_only_submits() {
+    assert_eq!(site(format!("{HEAD}[[manager]]\nkind = 'local'\nslots = 0")).unwrap().managers, []);
+}
+
+#[test]
+fn a_bad_setting_of_the_site_is_refused_at_its_line() {
+    for (setting, cause) in [
+        ("api = '0.0.0.0:7411'", "only on loopback"),
+        ("addresses = 'login.example.org'", "is not HOST:PORT"),
+        ("addresses = 'login.example.org:65536'", "is not HOST:PORT"),
+        ("addresses = '192.0.2.300:7410'", "is not HOST:PORT"),
+        ("transports = ['udp']", "choose from quic, tcp"),
+        ("spool = '~/spool'", "an absolute path"),
+        ("lend = 50", "unknown setting `lend`"),
+    ] {
+        assert_refused(site(format!("{HEAD}{setting}")), 3, cause);
+    }
+}
+
+#[test]
+fn a_bad_setting_of_a_manager_is_refused_at_its_line() {
+    for (setting, cause) in [
+        ("lend = 101", "from 0 to 100"),
+        ("lend = 0.5", "whole percentage"),
+        ("lent = 50", "unknown setting `lent`"),
+        ("isolation = 'none'", "choose from sandbox"),
+        ("trusted_users = 'ada'", "write name@site"),
+        ("max_time = 24", "has no unit"),
+        ("name = 'a b'", "is not a name"),
+    ] {
+        assert_refused(site(format!("{HEAD}[[manager]]\nkind = 'local'\n{setting}")), 5, cause);
+    }
+}
+
+#[test]
+fn settings_that_disagree_are_refused_at_their_manager() {
+    for (setting, cause) in [
+        ("queue = 'short'", "`queue` means nothing to a local manager"),
+        ("isolation = 'trusted'", "name their users"),
+        ("trusted_users = 'ada@north'", r#"needs isolation = "trusted""#),
+    ] {
+        assert_refused(site(format!("{HEAD}[[manager]]\nkind = 'local'\n{setting}")), 3, cause);
+    }
+}
+
+#[test]
+fn the_second_manager_of_one_name_is_refused() {
+    let managers = "[[manager]]\nkind = 'local'\n".repeat(2);
+    assert_refused(site(format!("{HEAD}{managers}")), 5, "two managers are named local");
+}
+
+#[test]
+fn a_missing_setting_is_named() {
+    assert_refused(site("site = 'north'"), 1, "`listen`");
+    assert_refused(site(format!("{HEAD}[[manager]]\nlend = 5")), 3, "`kind`");
+}

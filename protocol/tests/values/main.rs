@@ -1,0 +1,17 @@
+//! The values of the model, and their encodings.
+
+mod codec;
+mod files;
+mod ids;
+mod index_set;
+mod membership;
+mod memory;
+mod samples;
+mod share;
+mod signed;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
