@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::SiteName,
+    ids::{ShareChoice, SiteName},
     index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY, Resources},
 };
@@ -23,6 +23,11 @@ pub struct JobFile {
     pub name: Option<String>,
     pub command: Vec<String>,
     pub resources: Resources,
+    pub tasks: Option<u32>,
+    pub nodes: Option<u32>,
+    pub queue: Option<ShareChoice>,
+    pub rerunnable: bool,
+    pub lease_seconds: Option<u64>,
     pub time_seconds: Option<u64>,
     pub array: Option<IndexSet>,
     pub inputs: Vec<String>,
@@ -40,6 +45,13 @@ struct Written {
     cpus: Option<Spanned<Parsed<Count>>>,
     memory: Option<Parsed<Size>>,
     gpus: Option<Parsed<Count>>,
+    tasks: Option<Parsed<Count>>,
+    nodes: Option<Parsed<Count>>,
+    #[serde(alias = "partition")]
+    queue: Option<Parsed<ShareChoice>>,
+    #[serde(default)]
+    rerunnable: bool,
+    lease: Option<Parsed<Span>>,
     time: Option<Parsed<Span>>,
     array: Option<Parsed<IndexSet>>,
     #[serde(default, alias = "input")]
@@ -78,6 +90,11 @@ impl JobFile {
             name: written.name.map(|name| source.as_typed(name)),
             command: command(source, written.command)?,
             resources,
+            tasks: written.tasks.map(|count| count.0.0 as u32),
+            nodes: written.nodes.map(|count| count.0.0 as u32),
+            queue: written.queue.map(|queue| queue.0),
+            rerunnable: written.rerunnable,
+            lease_seconds: written.lease.map(|lease| lease.0.seconds()),
             time_seconds: written.time.map(|time| time.0.seconds()),
             array: written.array.map(|array| array.0),
             inputs: written.inputs.0,

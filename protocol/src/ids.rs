@@ -178,6 +178,35 @@ impl FromStr for User {
     }
 }
 
+/// Users as an admin names them: `name@site`, `*@site`, or just `site`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Users {
+    pub site: SiteName,
+    /// `None` is everyone at the site.
+    pub name: Option<UserName>,
+}
+
+impl Users {
+    pub fn include(&self, user: &User) -> bool {
+        self.site == user.site && self.name.as_ref().is_none_or(|name| *name == user.name)
+    }
+}
+
+impl fmt::Display for Users {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name.as_ref().map_or("*", UserName::as_str), self.site)
+    }
+}
+
+impl FromStr for Users {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        let (name, site) = text.rsplit_once('@').unwrap_or(("*", text));
+        Ok(Self { site: site.parse()?, name: (name.trim() != "*").then(|| name.parse()).transpose()? })
+    }
+}
+
 /// `queue@manager`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ShareName {
@@ -188,6 +217,42 @@ pub struct ShareName {
 impl fmt::Display for ShareName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.queue, self.manager)
+    }
+}
+
+/// What a job says of where it must run: `queue`, `queue@manager` or `@manager`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ShareChoice {
+    pub queue: Option<Label>,
+    pub manager: Option<Label>,
+}
+
+impl ShareChoice {
+    pub fn allows(&self, share: &ShareName) -> bool {
+        self.queue.as_ref().is_none_or(|queue| *queue == share.queue)
+            && self.manager.as_ref().is_none_or(|manager| *manager == share.manager)
+    }
+}
+
+impl fmt::Display for ShareChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.queue.iter().try_for_each(|queue| write!(f, "{queue}"))?;
+        self.manager.iter().try_for_each(|manager| write!(f, "@{manager}"))
+    }
+}
+
+impl FromStr for ShareChoice {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        let parsed = || match text.trim().split_once('@') {
+            None => Some(Self { queue: Some(text.parse().ok()?), manager: None }),
+            Some(("", manager)) => Some(Self { queue: None, manager: Some(manager.parse().ok()?) }),
+            Some((queue, manager)) => {
+                Some(Self { queue: Some(queue.parse().ok()?), manager: Some(manager.parse().ok()?) })
+            }
+        };
+        parsed().ok_or_else(|| BadName::new(text, "a queue: write QUEUE, QUEUE@MANAGER or @MANAGER"))
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ids::{Label, ShareName, User},
+    ids::{Label, ShareChoice, ShareName, User, Users},
     resources::{CPUS, GPUS, MEMORY, Quantities, Resources, describe},
-    spec::Needs,
+    spec::{Layout, Needs},
     time::describe_seconds,
 };
 
@@ -21,7 +21,15 @@ pub struct Share {
     pub kind: String,
     pub environments: Vec<Environment>,
     pub max_seconds: Option<u64>,
+    /// The most for one element.
+    pub max_cpus: Option<u64>,
+    /// Whether a job may have several machines.
+    pub spans_machines: bool,
+    /// Used only by jobs that name it, or that fit no other share of its manager.
+    pub spare: bool,
     pub lend_percent: u8,
+    /// Who may use it. Empty means every member's users.
+    pub users: Vec<Users>,
     pub isolation: Isolation,
     pub health: Health,
     /// What could start now. A hint: only an offer holds capacity.
@@ -38,8 +46,20 @@ pub struct Environment {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Isolation {
     Sandbox,
+    /// An account of the user's own, or one from a pool.
+    Account,
     /// No confinement, and so only these users.
     Trusted(BTreeSet<User>),
+}
+
+impl Isolation {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Sandbox => "sandbox",
+            Self::Account => "account",
+            Self::Trusted(_) => "trusted",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,8 +67,27 @@ pub enum Health {
     Open,
     /// The batch system is not answering. Jobs wait for it.
     Stale(String),
+    /// It is drained, down or short of disk. Jobs wait for it.
+    Paused(String),
     /// The share takes no job until its admin acts.
     Closed(String),
+}
+
+impl Health {
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Open => None,
+            Self::Stale(reason) | Self::Paused(reason) | Self::Closed(reason) => Some(reason),
+        }
+    }
+}
+
+/// What one element holds in a share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fit {
+    /// The request, with the default memory if it states none.
+    pub grant: Quantities,
+    pub machines: u32,
 }
 
 /// Why a share can never run a job.
@@ -60,6 +99,16 @@ pub enum Misfit {
     LendsNothing,
     #[error("runs jobs unconfined, and only for the users that its admin names")]
     NotTrusted,
+    #[error("is not open to {0}")]
+    NotAllowed(User),
+    #[error("has no queue {0}")]
+    NotChosen(ShareChoice),
+    #[error("allows {} for a job and this one needs {asked}", describe(CPUS, *limit))]
+    Cpus { asked: u64, limit: u64 },
+    #[error("runs a job on one machine, and this one needs {0}")]
+    OneMachine(u32),
+    #[error("has {most} such machines and the job needs {asked}")]
+    Machines { asked: u32, most: u32 },
     #[error("has no machines")]
     NoMachines,
     #[error("allows {} and the job asks for {}", describe_seconds(*limit), describe_seconds(*asked))]
@@ -75,17 +124,21 @@ pub enum Misfit {
 }
 
 impl Share {
-    /// What one element would hold here: its request, with the default memory if it states none.
+    /// What one element would hold here.
     pub fn fit(&self, needs: &Needs, guest: bool) -> Result<Quantities, Misfit> {
+        self.place(needs, guest).map(|fit| fit.grant)
+    }
+
+    pub fn place(&self, needs: &Needs, guest: bool) -> Result<Fit, Misfit> {
         self.admit(needs, guest)?;
         let mut misfit = Misfit::NoMachines;
         let mut environments: Vec<&Environment> = self.environments.iter().collect();
         // The largest goes last, so that its shortfall is the one reported.
         environments.sort_by_key(|environment| &environment.each.quantities);
         for environment in environments {
-            match environment.fit(&needs.resources) {
-                Ok(grant) if guest => return self.check_lent(grant),
-                Ok(grant) => return Ok(grant),
+            match environment.fit(&needs.resources, needs.layout, self.spans_machines) {
+                Ok(fit) if guest => return self.check_lent(&fit.grant).map(|()| fit),
+                Ok(fit) => return Ok(fit),
                 Err(reason) => misfit = reason,
             }
         }
@@ -95,7 +148,7 @@ impl Share {
     /// Whether a job should wait for this share: it fits, or the machines are not yet known.
     pub fn may_fit(&self, needs: &Needs, guest: bool) -> Result<(), Misfit> {
         match self.fit(needs, guest) {
-            Err(Misfit::NoMachines) if matches!(self.health, Health::Stale(_)) => Ok(()),
+            Err(Misfit::NoMachines) if self.health != Health::Open => Ok(()),
             other => other.map(drop),
         }
     }
@@ -108,16 +161,15 @@ impl Share {
         total
     }
 
-    /// The most that guests may hold at once. CPUs and GPUs are capped, rounding down.
+    /// The most that guests may hold at once.
     pub fn lent(&self) -> Quantities {
-        let mut lent = self.total();
-        for name in [CPUS, GPUS] {
-            lent.set(name, lent.get(name).saturating_mul(self.lend_percent.into()) / 100);
-        }
-        lent
+        lent(self.total(), self.lend_percent)
     }
 
     fn admit(&self, needs: &Needs, guest: bool) -> Result<(), Misfit> {
+        if !needs.share.allows(&self.name) {
+            return Err(Misfit::NotChosen(needs.share.clone()));
+        }
         if let Health::Closed(reason) = &self.health {
             return Err(Misfit::Closed(reason.clone()));
         }
@@ -127,41 +179,98 @@ impl Share {
         if matches!(&self.isolation, Isolation::Trusted(users) if !users.contains(&needs.owner)) {
             return Err(Misfit::NotTrusted);
         }
+        if !self.users.is_empty() && !self.users.iter().any(|users| users.include(&needs.owner)) {
+            return Err(Misfit::NotAllowed(needs.owner.clone()));
+        }
+        let asked = needs.resources.quantities.get(CPUS);
+        if let Some(limit) = self.max_cpus.filter(|limit| asked > *limit) {
+            return Err(Misfit::Cpus { asked, limit });
+        }
         match (needs.time_seconds, self.max_seconds) {
             (Some(asked), Some(limit)) if asked > limit => Err(Misfit::Time { asked, limit }),
             _ => Ok(()),
         }
     }
 
-    fn check_lent(&self, grant: Quantities) -> Result<Quantities, Misfit> {
+    fn check_lent(&self, grant: &Quantities) -> Result<(), Misfit> {
         let lent = self.lent();
-        if let Some((name, asked)) = grant.iter().find(|(name, asked)| *asked > lent.get(name)) {
-            return Err(Misfit::OverLent { name: name.to_owned(), asked, most: lent.get(name) });
+        match grant.iter().find(|(name, asked)| *asked > lent.get(name)) {
+            Some((name, asked)) => {
+                Err(Misfit::OverLent { name: name.to_owned(), asked, most: lent.get(name) })
+            }
+            None => Ok(()),
         }
-        Ok(grant)
     }
 }
 
+/// CPUs and GPUs are capped, rounding down.
+pub fn lent(mut total: Quantities, percent: u8) -> Quantities {
+    for name in [CPUS, GPUS] {
+        total.set(name, total.get(name).saturating_mul(percent.into()) / 100);
+    }
+    total
+}
+
+/// The shares that a job may go to, with what it would hold in each.
+pub fn fitting<'a>(
+    shares: impl IntoIterator<Item = &'a Share>,
+    needs: &Needs,
+    guest: bool,
+) -> Vec<(&'a Share, Quantities)> {
+    let mut found: Vec<_> =
+        shares.into_iter().filter_map(|share| Some((share, share.fit(needs, guest).ok()?))).collect();
+    let served: Vec<&Label> =
+        found.iter().filter(|(share, _)| !share.spare).map(|(share, _)| &share.name.manager).collect();
+    found.retain(|(share, _)| !share.spare || !served.contains(&&share.name.manager));
+    found
+}
+
 impl Environment {
-    fn fit(&self, wanted: &Resources) -> Result<Quantities, Misfit> {
+    fn fit(&self, wanted: &Resources, layout: Layout, may_span: bool) -> Result<Fit, Misfit> {
         for (name, value) in &wanted.attributes {
             if !self.each.attributes.get(name).is_some_and(|has| has.eq_ignore_ascii_case(value)) {
                 return Err(Misfit::Attribute { name: name.clone(), value: value.clone() });
             }
         }
         let has = &self.each.quantities;
-        for (name, asked) in wanted.quantities.iter() {
+        let machines = match layout.machines {
+            Some(machines @ 2..) if !may_span => return Err(Misfit::OneMachine(machines)),
+            Some(machines) => machines,
+            None if may_span => self.fewest_machines(&wanted.quantities, layout.tasks),
+            None => 1,
+        };
+        for (name, asked) in per_machine(&wanted.quantities, layout.tasks, machines).iter() {
             match has.get(name) {
                 0 => return Err(Misfit::Unknown { name: name.to_owned() }),
                 most if most < asked => return Err(Misfit::Quantity { name: name.to_owned(), asked, most }),
                 _ => {}
             }
         }
+        if machines > self.machines {
+            return Err(Misfit::Machines { asked: machines, most: self.machines });
+        }
         let mut grant = wanted.quantities.clone();
         if grant.get(MEMORY) == 0 {
             let per_cpu = has.get(MEMORY) / has.get(CPUS).max(1) / MEBIBYTE * MEBIBYTE;
-            grant.set(MEMORY, per_cpu * grant.get(CPUS));
+            grant.set(MEMORY, per_cpu.saturating_mul(grant.get(CPUS)));
         }
-        Ok(grant)
+        Ok(Fit { grant, machines })
     }
+
+    fn fewest_machines(&self, wanted: &Quantities, tasks: u32) -> u32 {
+        let (has, tasks) = (&self.each.quantities, u64::from(tasks.max(1)));
+        let tasks_on_each = has.get(CPUS) / (wanted.get(CPUS) / tasks).max(1);
+        let by_amount = wanted.iter().map(|(name, amount)| amount.div_ceil(has.get(name).max(1)));
+        by_amount.fold(tasks.div_ceil(tasks_on_each.max(1)), u64::max).min(tasks) as u32
+    }
+}
+
+/// What the fullest of a job's machines holds.
+pub fn per_machine(total: &Quantities, tasks: u32, machines: u32) -> Quantities {
+    let (tasks, machines) = (u64::from(tasks.max(1)), u64::from(machines.max(1)));
+    let share = |name, amount: u64| match name {
+        CPUS => amount / tasks * tasks.div_ceil(machines),
+        _ => amount.div_ceil(machines),
+    };
+    total.iter().map(|(name, amount)| (name, share(name, amount))).collect()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    host::{Host, SharePolicy},
+    host::{Host, ManagerPolicy},
     ids::{FederationId, JobId},
     membership::Member,
     message::Message,
@@ -29,7 +29,7 @@ impl Site {
     pub fn restore<R: Records>(
         me: Member,
         federation: FederationId,
-        policies: Vec<SharePolicy>,
+        policies: Vec<ManagerPolicy>,
         records: &R,
         now: Now,
     ) -> Result<Self, R::Error> {

@@ -8,7 +8,7 @@ use crate::{
     codec::KIB,
     enveloped,
     files::{Blob, RelativePath},
-    ids::{JobId, Label, SiteId, User},
+    ids::{JobId, Label, ShareChoice, SiteId, User},
     index_set::IndexSet,
     resources::{CPUS, Resources},
     time::Timestamp,
@@ -16,6 +16,8 @@ use crate::{
 
 pub const ELEMENTS_MAX: u64 = 100_000_000;
 pub const TIME_SECONDS_MAX: u64 = 366 * 24 * 3600;
+pub const LEASE_SECONDS_DEFAULT: u64 = 120;
+const LEASE_SECONDS_MIN: u64 = 3;
 const NAME_BYTES_MAX: usize = 256;
 const RESOURCES_MAX: usize = 64;
 /// Linux refuses to start a program with a longer argument or variable.
@@ -38,6 +40,8 @@ pub struct Spec {
     /// Paths or patterns. With none, whatever the job creates or changes comes home.
     pub outputs: Vec<RelativePath>,
     pub permitted: Permitted,
+    /// Set if the owner allows a second start: after its host has been silent for this long.
+    pub lease_seconds: Option<u64>,
     /// How many times a host may pass the job on.
     pub hops: u8,
 }
@@ -47,9 +51,27 @@ enveloped!(Spec, Spec, version 1, max 512 * KIB);
 /// The piece of a job that runs at one host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
+    /// In all, over its tasks and machines.
     pub resources: Resources,
+    pub layout: Layout,
+    pub share: ShareChoice,
     /// Run in order, until one fails.
     pub steps: Vec<Step>,
+}
+
+/// How a part's resources are divided. Its command runs once, and starts the tasks itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Layout {
+    /// Each has an equal share of the CPUs, on one machine.
+    pub tasks: u32,
+    /// `None` is as few as will do.
+    pub machines: Option<u32>,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { tasks: 1, machines: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +105,8 @@ impl Permitted {
 pub struct Needs {
     pub owner: User,
     pub resources: Resources,
+    pub layout: Layout,
+    pub share: ShareChoice,
     pub time_seconds: Option<u64>,
 }
 
@@ -94,6 +118,12 @@ pub enum BadSpec {
     Parts(usize),
     #[error("a job needs at least one CPU")]
     NoCpu,
+    #[error("{cpus} CPUs do not divide equally among {tasks} tasks")]
+    UnevenTasks { cpus: u64, tasks: u32 },
+    #[error("a job needs at least one machine, and at least one task for each")]
+    Machines,
+    #[error("a lease lies between {LEASE_SECONDS_MIN} seconds and 366 days")]
+    Lease,
     #[error("a job names at most {RESOURCES_MAX} resources, each with a short, plain name and value")]
     Resources,
     #[error("an array has between 1 and {ELEMENTS_MAX} elements")]
@@ -126,6 +156,8 @@ impl Spec {
         Needs {
             owner: self.owner.clone(),
             resources: self.part().resources.clone(),
+            layout: self.part().layout,
+            share: self.part().share.clone(),
             time_seconds: self.time_seconds,
         }
     }
@@ -140,6 +172,9 @@ impl Spec {
         if !(1..=ELEMENTS_MAX).contains(&self.indices().len()) {
             return Err(BadSpec::ArraySize);
         }
+        if self.lease_seconds.is_some_and(|lease| !(LEASE_SECONDS_MIN..=TIME_SECONDS_MAX).contains(&lease)) {
+            return Err(BadSpec::Lease);
+        }
         self.needs().validate()?;
         if part.steps.is_empty() {
             return Err(BadSpec::NoCommand);
@@ -153,6 +188,13 @@ impl Needs {
         let Resources { quantities, attributes } = &self.resources;
         if quantities.get(CPUS) == 0 {
             return Err(BadSpec::NoCpu);
+        }
+        let Layout { tasks, machines } = self.layout;
+        if !(1..=tasks).contains(&machines.unwrap_or(1)) {
+            return Err(BadSpec::Machines);
+        }
+        if !quantities.get(CPUS).is_multiple_of(tasks.into()) {
+            return Err(BadSpec::UnevenTasks { cpus: quantities.get(CPUS), tasks });
         }
         if quantities.iter().count() + attributes.len() > RESOURCES_MAX
             || quantities

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     files::Blob,
     host::Capacity,
-    ids::{AttemptId, JobId, Label, ShareName, SiteId},
+    ids::{AttemptId, JobId, Label, ShareName, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
     message::Message,
@@ -142,7 +142,12 @@ pub struct Assignment {
     pub spec: Signed<Spec>,
     pub indices: IndexSet,
     pub share: ShareName,
+    /// In all, over its tasks and machines.
     pub grant: Quantities,
+    pub tasks: u32,
+    pub machines: u32,
+    /// The account to run it as, if not the node's own.
+    pub account: Option<UserName>,
     /// The limit for each element: the job's own, or else the share's.
     pub time_seconds: Option<u64>,
     /// The limit to ask of the batch system, which covers the whole attempt.

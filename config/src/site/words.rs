@@ -7,6 +7,8 @@ use std::{
     str::FromStr,
 };
 
+use gridmoot_protocol::ids::{User, UserName};
+
 /// `HOST:PORT`, where the host is a name or an IP address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -90,6 +92,21 @@ impl FromStr for AbsolutePath {
     }
 }
 
+/// `name@site = account`.
+#[derive(Clone, Debug)]
+pub(super) struct Mapping(pub User, pub UserName);
+
+impl FromStr for Mapping {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text
+            .split_once('=')
+            .and_then(|(user, account)| Some(Self(user.parse().ok()?, account.parse().ok()?)));
+        parsed.ok_or_else(|| format!(r#"{text:?} is not a mapping: write "name@site = account""#))
+    }
+}
+
 macro_rules! choice {
     ($visibility:vis $name:ident, $what:literal, $($variant:ident = $word:literal),+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,4 +137,4 @@ macro_rules! choice {
 
 choice!(pub ManagerKind, "a batch system that this gridmoot drives", Local = "local", Slurm = "slurm");
 choice!(pub Transport, "a transport", Quic = "quic", Tcp = "tcp");
-choice!(pub(super) IsolationKind, "a kind of isolation", Sandbox = "sandbox", Trusted = "trusted");
+choice!(pub(super) IsolationKind, "a kind of isolation", Sandbox = "sandbox", Account = "account", Trusted = "trusted");

@@ -22,6 +22,7 @@ fn every_setting_is_read() {
         env: [("OMP_NUM_THREADS".into(), "4".into()), ("Tool-Mode".into(), "Fast".into())].into(),
         sites: vec!["north".parse().unwrap(), "south".parse().unwrap()],
         exclude_sites: vec!["west".parse().unwrap()],
+        ..JobFile::default()
     };
     assert_eq!(job(JOB).unwrap(), expected);
 }

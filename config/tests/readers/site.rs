@@ -22,13 +22,12 @@ fn the_settings_of_the_site_are_read() {
 fn a_slurm_manager_is_read() {
     let manager = site(SITE).unwrap().managers.remove(0);
     assert_eq!(
-        (manager.name.as_str(), manager.lend_percent, manager.max_seconds),
+        (manager.name.as_str(), manager.defaults.policy.lend_percent, manager.defaults.policy.max_seconds),
         ("slurm", 25, Some(86_400))
     );
-    assert_eq!(manager.expose, [std::path::Path::new("/opt/software")]);
+    assert_eq!(manager.defaults.expose, [std::path::Path::new("/opt/software")]);
+    assert_eq!(manager.shares[&"Short".parse().unwrap()].account, Some("federation".parse().unwrap()));
     let Driver::Slurm(slurm) = manager.driver else { panic!("{manager:?}") };
-    assert_eq!(slurm.queue.unwrap().as_str(), "Short");
-    assert_eq!(slurm.account.unwrap().as_str(), "federation");
     assert_eq!(slurm.conf, Some("/etc/slurm/slurm.conf".into()));
     assert_eq!((slurm.memory_per_cpu, slurm.poll), (true, Duration::from_secs(5)));
 }
@@ -37,7 +36,7 @@ fn a_slurm_manager_is_read() {
 fn a_local_manager_is_read() {
     let manager = site(SITE).unwrap().managers.remove(1);
     assert_eq!(manager.name.as_str(), "desk");
-    assert_eq!(manager.isolation, Isolation::Trusted(["Ada@north".parse().unwrap()].into()));
+    assert_eq!(manager.defaults.policy.isolation, Isolation::Trusted(["Ada@north".parse().unwrap()].into()));
     let Driver::Local(local) = manager.driver else { panic!("{manager:?}") };
     assert_eq!((local.slots, local.memory), (Some(8), Some(16 << 30)));
     assert_eq!(local.resources.quantities.get("gpus"), 2);
@@ -48,8 +47,11 @@ fn a_local_manager_is_read() {
 fn by_default_nothing_is_lent_or_exposed_and_jobs_are_sandboxed() {
     let read = site(format!("{HEAD}[[manager]]\nkind = 'local'")).unwrap();
     let manager = &read.managers[0];
-    assert_eq!((manager.lend_percent, &manager.isolation), (0, &Isolation::Sandbox));
-    assert!(manager.expose.is_empty());
+    assert_eq!(
+        (manager.defaults.policy.lend_percent, &manager.defaults.policy.isolation),
+        (0, &Isolation::Sandbox)
+    );
+    assert!(manager.defaults.expose.is_empty());
     assert_eq!((read.api, read.transports.as_slice()), (None, Transport::ALL));
 }
 
@@ -91,7 +93,7 @@ fn a_bad_setting_of_a_manager_is_refused_at_its_line() {
 #[test]
 fn settings_that_disagree_are_refused_at_their_manager() {
     for (setting, cause) in [
-        ("queue = 'short'", "`queue` means nothing to a local manager"),
+        ("poll = '5s'", "`poll` means nothing to a local manager"),
         ("isolation = 'trusted'", "name their users"),
         ("trusted_users = 'ada@north'", r#"needs isolation = "trusted""#),
     ] {

@@ -22,7 +22,10 @@ fn it_reads_back_with_the_values_given() {
     let read = site(given.to_string()).unwrap();
     assert_eq!((read.site, read.listen, read.api), (given.site, given.listen, given.api));
     let [manager] = read.managers.as_slice() else { panic!("{:?}", read.managers) };
-    assert_eq!((manager.lend_percent, &manager.isolation), (40, &Isolation::Sandbox));
+    assert_eq!(
+        (manager.defaults.policy.lend_percent, &manager.defaults.policy.isolation),
+        (40, &Isolation::Sandbox)
+    );
     assert!(matches!(&manager.driver, Driver::Local(local) if local.slots == Some(6)));
 }
 
@@ -34,7 +37,7 @@ fn values_that_need_escaping_read_back() {
         ..template(ManagerKind::Slurm)
     };
     let manager = site(given.to_string()).unwrap().managers.remove(0);
-    assert_eq!(manager.isolation, Isolation::Trusted(given.trusted.into_iter().collect()));
+    assert_eq!(manager.defaults.policy.isolation, Isolation::Trusted(given.trusted.into_iter().collect()));
     assert!(matches!(manager.driver, Driver::Slurm(slurm) if slurm.conf == given.slurm_conf));
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{Json, extract::State};
 use gridmoot_protocol::{
     resources::{CPUS, Quantities},
-    share::{Health, Isolation, Share},
+    share::Share,
 };
 
 use super::{
@@ -57,10 +57,7 @@ fn share_status(share: &Share) -> ShareStatus {
         lend_percent: share.lend_percent,
         lent_cpus: share.lent().get(CPUS),
         max_time_seconds: share.max_seconds,
-        isolation: if share.isolation == Isolation::Sandbox { "sandbox" } else { "trusted" }.to_owned(),
-        problem: match &share.health {
-            Health::Open => None,
-            Health::Stale(reason) | Health::Closed(reason) => Some(reason.clone()),
-        },
+        isolation: share.isolation.word().to_owned(),
+        problem: share.health.problem().map(str::to_owned),
     }
 }

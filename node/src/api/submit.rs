@@ -14,7 +14,7 @@ use gridmoot_protocol::{
     origin::{Destination, SiteReason, Submission, Submitted},
     record::{Records, Table},
     resources::{CPUS, Resources},
-    spec::{Part, Permitted, Runtime, Spec, Step},
+    spec::{LEASE_SECONDS_DEFAULT, Layout, Part, Permitted, Runtime, Spec, Step},
     time::Timestamp,
 };
 
@@ -101,6 +101,10 @@ fn infeasible(reasons: &[SiteReason]) -> ApiError {
 /// The validated spec, less its inputs.
 async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec, ApiError> {
     let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    if request.lease_seconds.is_some() && !request.rerunnable {
+        return Err(ApiError::invalid("only a rerunnable job has a lease: add --rerunnable"));
+    }
+    let layout = Layout { tasks: request.tasks.or(request.nodes).unwrap_or(1), machines: request.nodes };
     let spec = Spec {
         owner: User { name: caller.name.clone(), site: node.identity.me.name.clone() },
         key: request.key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>())),
@@ -108,7 +112,9 @@ async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec,
         submitted: SystemTime::now().into(),
         array: request.array.map(|array| field("array", &array)).transpose()?,
         parts: vec![Part {
-            resources: resources(request.resources)?,
+            resources: resources(request.resources, layout.tasks)?,
+            layout,
+            share: request.queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default(),
             steps: vec![Step { runtime: Runtime::Process, command: request.command, env: request.env }],
         }],
         time_seconds: request.time_seconds,
@@ -118,15 +124,16 @@ async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec,
             only: site_ids(node, &request.sites).await?,
             except: site_ids(node, &request.exclude_sites).await?,
         },
+        lease_seconds: request.rerunnable.then(|| request.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT)),
         hops: 0,
     };
     spec.validate().map_err(ApiError::invalid)?;
     Ok(spec)
 }
 
-fn resources(amounts: BTreeMap<String, Amount>) -> Result<Resources, ApiError> {
+fn resources(amounts: BTreeMap<String, Amount>, tasks: u32) -> Result<Resources, ApiError> {
     let mut resources = Resources::default();
-    resources.quantities.set(CPUS, 1);
+    resources.quantities.set(CPUS, tasks.into());
     for (name, amount) in amounts {
         let name: Label = field("resources", &name.to_ascii_lowercase())?;
         match amount {

@@ -20,6 +20,14 @@ pub struct JobRequest {
     pub env: BTreeMap<String, String>,
     /// `cpus`, `memory` in bytes, `gpus`, and whatever else sites define.
     pub resources: BTreeMap<String, Amount>,
+    /// The processes that share the CPUs equally, and the machines that they spread over.
+    pub tasks: Option<u32>,
+    pub nodes: Option<u32>,
+    /// `queue`, `queue@manager` or `@manager`.
+    pub queue: Option<String>,
+    /// Whether it may start again, and after how long a silence of its host.
+    pub rerunnable: bool,
+    pub lease_seconds: Option<u64>,
     pub time_seconds: Option<u64>,
     pub array: Option<String>,
     pub inputs: BTreeMap<String, Input>,

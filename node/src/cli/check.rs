@@ -6,11 +6,12 @@ use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
     job::JobFile,
-    site::{Driver, Manager, SiteFile},
+    site::{Driver, Manager, Share, SiteFile},
 };
 use gridmoot_protocol::{
     resources::{CPUS, GPUS, MEMORY},
     share::Isolation,
+    spec::LEASE_SECONDS_DEFAULT,
     time::describe_seconds,
 };
 use serde_json::{Value, json};
@@ -59,9 +60,12 @@ fn job_json(job: &JobFile) -> Value {
         "kind": "job",
         "name": job.name,
         "command": job.command,
-        "cpus": stated(CPUS),
-        // A job runs on one machine, and its file has no way to say otherwise.
-        "nodes": null,
+        "cpus": stated(CPUS).or(job.tasks.or(job.nodes).map(u64::from)),
+        "tasks": job.tasks,
+        "nodes": job.nodes,
+        "queue": job.queue.as_ref().map(ToString::to_string),
+        "rerunnable": job.rerunnable,
+        "lease_seconds": job.lease_seconds,
         "gpus": stated(GPUS),
         "memory_bytes": stated(MEMORY),
         "resources": amounts(&job.resources),
@@ -78,10 +82,15 @@ fn job_json(job: &JobFile) -> Value {
 
 fn job_fields(job: &JobFile) -> Fields {
     let mut resources = job.resources.clone();
-    resources.quantities.set(CPUS, resources.quantities.get(CPUS).max(1));
+    if resources.quantities.get(CPUS) == 0 {
+        resources.quantities.set(CPUS, job.tasks.or(job.nodes).unwrap_or(1).into());
+    }
     let mut fields = Fields::default();
     fields.add("name", &job.name).add("command", [show::quoted(&job.command)]);
     fields.add("needs", [show::needs(&amounts(&resources), job.time_seconds)]);
+    fields.add("tasks", job.tasks).add("nodes", job.nodes).add("queue", &job.queue);
+    let lease = describe_seconds(job.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT));
+    fields.add("rerunnable", job.rerunnable.then(|| format!("after its host is silent for {lease}")));
     fields.add("array", job.array.as_ref().map(|array| format!("{array} ({} elements)", array.len())));
     fields.add("inputs", &job.inputs).add("outputs", &job.outputs);
     fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
@@ -111,20 +120,30 @@ fn manager_json(manager: &Manager) -> Value {
     json!({
         "name": manager.name,
         "kind": manager.kind().to_string(),
-        "lend_percent": manager.lend_percent,
-        "isolation": if manager.isolation == Isolation::Sandbox { "sandbox" } else { "trusted" },
-        "trusted_users": trusted_users(manager),
-        "expose": manager.expose,
-        "max_time_seconds": manager.max_seconds,
+        "defaults": share_json(&manager.defaults),
+        "shares": Value::from_iter(manager.shares.iter().map(|(queue, share)| (queue.to_string(), share_json(share)))),
         "settings": driver_settings(manager),
     })
 }
 
-fn trusted_users(manager: &Manager) -> Vec<String> {
-    match &manager.isolation {
-        Isolation::Sandbox => Vec::new(),
+fn share_json(Share { policy, expose, account, qos }: &Share) -> Value {
+    let trusted = match &policy.isolation {
         Isolation::Trusted(users) => users.iter().map(ToString::to_string).collect(),
-    }
+        _ => Vec::new(),
+    };
+    json!({
+        "lend_percent": policy.lend_percent,
+        "users": strings(&policy.users),
+        "isolation": policy.isolation.word(),
+        "trusted_users": trusted,
+        "mapped_accounts": Vec::from_iter(policy.mapped.iter().map(|(user, account)| format!("{user} = {account}"))),
+        "pool_accounts": policy.pool,
+        "expose": expose,
+        "max_time_seconds": policy.max_seconds,
+        "max_cpus": policy.max_cpus,
+        "account": account,
+        "qos": qos,
+    })
 }
 
 fn driver_settings(manager: &Manager) -> Value {
@@ -133,8 +152,6 @@ fn driver_settings(manager: &Manager) -> Value {
             json!({ "slots": local.slots, "memory_bytes": local.memory, "resources": amounts(&local.resources) })
         }
         Driver::Slurm(slurm) => json!({
-            "queue": slurm.queue,
-            "account": slurm.account,
             "slurm_conf": slurm.conf,
             "memory_per_cpu": slurm.memory_per_cpu,
             "poll_seconds": slurm.poll.as_secs_f64(),
@@ -155,29 +172,24 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     fields.add("manager", site.managers.is_empty().then_some("none: the site only submits"));
     for manager in &site.managers {
-        let trusted = trusted_users(manager).join(", ");
-        fields
-            .add("manager", [format!("{} ({})", manager.name, manager.kind())])
-            .add("  lend", [format!("{}%", manager.lend_percent)]);
-        fields.add(
-            "  isolation",
-            [if trusted.is_empty() { "sandbox".to_owned() } else { format!("none, for {trusted} only") }],
-        );
-        fields
-            .add("  expose", manager.expose.iter().map(|path| path.display()))
-            .add("  max time", manager.max_seconds.map(describe_seconds));
-        let settings = driver_settings(manager);
-        for (name, value) in settings
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null() && **value != json!({}))
+        fields.add("manager", [format!("{} ({})", manager.name, manager.kind())]);
+        add_settings(&mut fields, "  ", &driver_settings(manager));
+        let every_queue = manager.shares.is_empty().then(|| ("every queue".to_owned(), &manager.defaults));
+        for (queue, share) in
+            manager.shares.iter().map(|(queue, share)| (queue.to_string(), share)).chain(every_queue)
         {
-            fields.add(
-                &format!("  {}", name.replace('_', " ")),
-                [value.as_str().map_or_else(|| value.to_string(), str::to_owned)],
-            );
+            fields.add("  share", [queue]);
+            add_settings(&mut fields, "    ", &share_json(share));
         }
     }
     fields
+}
+
+fn add_settings(fields: &mut Fields, indent: &str, settings: &Value) {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    for (name, value) in settings.as_object().into_iter().flatten() {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let stated = values.iter().filter(|value| !value.is_null() && **value != json!({}));
+        fields.add(&format!("{indent}{}", name.replace('_', " ")), stated.map(text));
+    }
 }

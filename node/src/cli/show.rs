@@ -131,7 +131,7 @@ pub async fn sites(client: &Client, json: bool) -> anyhow::Result<()> {
 
 fn share_row(site: &SiteStatus, state: &str, share: &ShareStatus) -> [String; 9] {
     let free = share.free.get(CPUS).filter(|_| site.state != SiteState::Unreachable);
-    let unconfined = (share.isolation != "sandbox").then(|| "unconfined, for named users".to_owned());
+    let unconfined = (share.isolation == "trusted").then(|| "unconfined, for named users".to_owned());
     [
         site.name.clone(),
         state.to_owned(),

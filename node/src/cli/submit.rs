@@ -10,7 +10,7 @@ use gridmoot_config::{
 };
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::{BASE32, SiteName},
+    ids::{BASE32, ShareChoice, SiteName},
     index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY},
 };
@@ -35,15 +35,30 @@ pub struct JobOptions {
     /// A name to know the job by
     #[arg(long)]
     name: Option<String>,
-    /// CPUs, all on one machine [default: 1]
+    /// CPUs in all [default: one for each task]
     #[arg(long, short, value_name = "N")]
     cpus: Option<Count>,
-    /// Memory, such as 512M or 4G [default: the machine's memory per CPU]
+    /// Memory in all, such as 512M or 4G [default: the machine's memory per CPU]
     #[arg(long, short, alias = "mem", value_name = "SIZE")]
     memory: Option<Size>,
     /// GPUs
     #[arg(long, value_name = "N")]
     gpus: Option<Count>,
+    /// Processes that the job starts itself, with srun or mpirun; they share the CPUs equally
+    #[arg(long, alias = "ntasks", value_name = "N")]
+    tasks: Option<Count>,
+    /// Machines to spread the tasks over [default: as few as will do]
+    #[arg(long, value_name = "N")]
+    nodes: Option<Count>,
+    /// Run only in this queue: QUEUE, QUEUE@MANAGER or @MANAGER
+    #[arg(long, short, alias = "partition")]
+    queue: Option<ShareChoice>,
+    /// Allow a second start, if its host falls silent or its machine fails
+    #[arg(long)]
+    rerunnable: bool,
+    /// How long the host of a rerunnable job may be silent [default: 2m]
+    #[arg(long)]
+    lease: Option<Span>,
     /// The time limit, such as 90s, 30m or 01:30:00 [default: the host's]
     #[arg(long, short)]
     time: Option<Span>,
@@ -188,6 +203,11 @@ fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Resu
         command: job.command.clone(),
         env: job.env.clone(),
         resources: amounts(&job.resources),
+        tasks: job.tasks,
+        nodes: job.nodes,
+        queue: job.queue.as_ref().map(ToString::to_string),
+        rerunnable: job.rerunnable,
+        lease_seconds: job.lease_seconds,
         time_seconds: job.time_seconds,
         array: job.array.as_ref().map(ToString::to_string),
         inputs: Default::default(),
@@ -244,6 +264,11 @@ impl JobOptions {
         }
         job.name = self.name.or(job.name);
         job.time_seconds = self.time.map(Span::seconds).or(job.time_seconds);
+        job.tasks = self.tasks.map(|count| count.0 as u32).or(job.tasks);
+        job.nodes = self.nodes.map(|count| count.0 as u32).or(job.nodes);
+        job.queue = self.queue.or(job.queue);
+        job.rerunnable |= self.rerunnable;
+        job.lease_seconds = self.lease.map(Span::seconds).or(job.lease_seconds);
         job.array = self.array.or(job.array);
         job.inputs.extend(self.input);
         job.outputs.extend(self.output);

@@ -7,7 +7,7 @@ use gridmoot_discovery::{
     directory::{Directory, Forgery, News},
 };
 use gridmoot_protocol::{
-    host::SharePolicy,
+    host::ManagerPolicy,
     ids::SiteId,
     membership::{Application, Invitation, JoinRefusal, Member, Redemption},
     record::{Batch, Counter, Records, Table},
@@ -38,7 +38,7 @@ impl Core {
     pub fn restore(
         identity: &Identity,
         store: &Store,
-        policies: Vec<SharePolicy>,
+        policies: Vec<ManagerPolicy>,
         addresses: Vec<String>,
         now: Now,
     ) -> io::Result<Self> {

@@ -23,7 +23,7 @@ type AfterFlush = Box<dyn FnOnce(&Core) + Send>;
 type Change = Box<dyn FnOnce(&mut Core, Now) -> AfterFlush + Send>;
 
 enum Command {
-    Event(Event),
+    Event(Box<Event>),
     Change(Change),
 }
 
@@ -46,7 +46,7 @@ impl Engine {
     }
 
     pub async fn send(&self, event: Event) {
-        self.push(Command::Event(event)).await;
+        self.push(Command::Event(Box::new(event))).await;
     }
 
     /// Returns once what `change` did is on disk.
@@ -102,7 +102,7 @@ impl Inbox {
             let mut answers = Vec::new();
             for command in commands.drain(..) {
                 match command {
-                    Command::Event(event) => core.handle(event, now),
+                    Command::Event(event) => core.handle(*event, now),
                     Command::Change(change) => answers.push(change(&mut core, now)),
                 }
             }

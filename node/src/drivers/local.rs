@@ -17,17 +17,19 @@ use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::Capacity,
     ids::AttemptId,
     outcome::brief,
     resources::{CPUS, GPUS, MEMORY},
-    share::{Environment, Health, Isolation},
+    share::{Health, Isolation},
     step::{Assignment, BatchState},
 };
 use gridmoot_runner::{AttemptDirectory, Confinement};
 use tokio::{process::Command, sync::Notify};
 
-use super::{Driver, Traits};
+use super::{
+    Driver, Traits,
+    inventory::{Inventory, Machine, Queue},
+};
 use crate::{
     blocking,
     files::{durable, places::Places},
@@ -38,7 +40,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Local {
-    capacity: Capacity,
+    inventory: Inventory,
     places: Places,
     gpu_locks: Vec<std::path::PathBuf>,
     /// The runners that this process started and has not seen end.
@@ -84,7 +86,7 @@ impl Local {
         manager: &site::Manager,
         settings: &site::Local,
         places: &Places,
-        confinement: &Confinement,
+        hidden: &[std::path::PathBuf],
     ) -> anyhow::Result<Self> {
         let mut each = settings.resources.clone();
         each.quantities.set(CPUS, settings.slots.unwrap_or_else(machine_cpus));
@@ -96,18 +98,26 @@ impl Local {
         if !gpu_locks.is_empty() {
             durable::create_private_dir(&locks)?;
         }
-        let sandbox = match manager.isolation {
-            Isolation::Sandbox => probe_sandbox(&places.attempts(), confinement).await?,
-            Isolation::Trusted(_) => Ok(()),
-        };
-        let health = sandbox.map_or_else(
-            |reason| Health::Closed(brief(format!("it cannot confine them: {reason}"))),
-            |()| Health::Open,
-        );
-        let environments = vec![Environment { machines: 1, each }];
-        let capacity = Capacity { environments, health, ..Capacity::unknown(manager.name.clone()) };
+        let mut names: Vec<_> = manager.shares.keys().cloned().collect();
+        if names.is_empty() {
+            names.push("default".parse()?);
+        }
+        let mut queues = Vec::new();
+        for name in &names {
+            let share = manager.share(name);
+            let confinement = Confinement { expose: share.expose.clone(), hide: hidden.to_vec() };
+            let sandbox = match share.policy.isolation {
+                Isolation::Sandbox => probe_sandbox(&places.attempts(), &confinement).await?,
+                Isolation::Account | Isolation::Trusted(_) => Ok(()),
+            };
+            let health = sandbox.map_or_else(
+                |reason| Health::Closed(brief(format!("it cannot confine them: {reason}"))),
+                |()| Health::Open,
+            );
+            queues.push(Queue { name: name.clone(), is_default: true, health, max_seconds: None });
+        }
         Ok(Self {
-            capacity,
+            inventory: Inventory { queues, machines: vec![Machine { queues: names, has: each, idle: None }] },
             places: places.clone(),
             gpu_locks,
             children: Arc::default(),
@@ -122,12 +132,13 @@ impl Driver for Local {
             pack_for: Duration::from_secs(1),
             grace: Duration::ZERO,
             shared: false,
+            spans_machines: false,
             gpu_locks: self.gpu_locks.clone(),
         }
     }
 
-    fn capacity(&self) -> BoxFuture<'_, anyhow::Result<Capacity>> {
-        async { Ok(self.capacity.clone()) }.boxed()
+    fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>> {
+        async { Ok(self.inventory.clone()) }.boxed()
     }
 
     fn submit<'a>(

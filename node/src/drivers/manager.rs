@@ -9,7 +9,7 @@ use std::{
 
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::{Capacity, SharePolicy},
+    host::{Capacity, ManagerPolicy},
     ids::{AttemptId, SiteName},
     outcome::brief,
     share::Health,
@@ -31,10 +31,12 @@ const FIRST_LOOK_WITHIN: Duration = Duration::from_secs(3);
 const LIMITS: Limits = Limits { log_bytes: 4 << 30, output_bytes: 1 << 40 };
 
 pub struct Manager {
-    pub policy: SharePolicy,
+    pub policy: ManagerPolicy,
     pub grace: Duration,
     traits: Traits,
-    confinement: Confinement,
+    settings: site::Manager,
+    /// What no job may see.
+    hidden: Vec<PathBuf>,
     driver: Box<dyn Driver>,
     watched: Mutex<Watched>,
     has_work: Notify,
@@ -58,25 +60,40 @@ struct Watch {
 
 impl Manager {
     pub async fn start(settings: &site::Manager, dir: &SiteDir, places: &Places) -> anyhow::Result<Self> {
-        let confinement =
-            Confinement { expose: settings.expose.clone(), hide: vec![dir.0.clone(), places.spool.clone()] };
-        let driver = super::start(settings, places, &confinement).await?;
+        let hidden = vec![dir.0.clone(), places.spool.clone()];
+        let driver = super::start(settings, places, &hidden).await?;
         let traits = driver.traits();
-        let policy = SharePolicy {
-            manager: settings.name.clone(),
+        let policy = ManagerPolicy {
+            name: settings.name.clone(),
             kind: settings.kind().to_string(),
-            lend_percent: settings.lend_percent,
-            isolation: settings.isolation.clone(),
-            max_seconds: settings.max_seconds,
             pack_for: traits.pack_for,
+            spans_machines: traits.spans_machines,
+            shares: settings
+                .shares
+                .iter()
+                .map(|(queue, share)| (queue.clone(), share.policy.clone()))
+                .collect(),
+            defaults: settings.defaults.policy.clone(),
         };
         let (watched, has_work, submissions) =
             (Mutex::default(), Notify::new(), Semaphore::new(SUBMISSIONS_AT_ONCE));
-        Ok(Self { policy, grace: traits.grace, traits, confinement, driver, watched, has_work, submissions })
+        Ok(Self {
+            policy,
+            grace: traits.grace,
+            traits,
+            settings: settings.clone(),
+            hidden,
+            driver,
+            watched,
+            has_work,
+            submissions,
+        })
     }
 
     pub fn plan(&self, assignment: Assignment, site: SiteName, cache: PathBuf) -> Plan {
-        let (confinement, gpu_locks) = (self.confinement.clone(), self.traits.gpu_locks.clone());
+        let expose = self.settings.share(&assignment.share.queue).expose.clone();
+        let confinement = Confinement { expose, hide: self.hidden.clone() };
+        let gpu_locks = self.traits.gpu_locks.clone();
         Plan { assignment, site, cache, confinement, gpu_locks, limits: LIMITS }
     }
 
@@ -141,17 +158,16 @@ impl Manager {
     }
 
     async fn look_at_capacity(&self, node: &Node, last: &mut Option<Capacity>) {
-        let capacity = self.driver.capacity().await.unwrap_or_else(|error| {
-            let known = last.clone().unwrap_or_else(|| Capacity::unknown(self.policy.manager.clone()));
+        let found = self.driver.inventory().await.map(|found| found.capacity(self.policy.name.clone()));
+        let capacity = found.unwrap_or_else(|error| {
+            let known = last.clone().unwrap_or_else(|| Capacity::unknown(self.policy.name.clone()));
             Capacity { health: Health::Stale(brief(format!("{error:#}"))), ..known }
         });
         if last.as_ref().is_none_or(|last| last.health != capacity.health) {
-            let manager = &self.policy.manager;
-            match &capacity.health {
-                Health::Open => tracing::info!(%manager, queue = %capacity.queue, "taking jobs"),
-                Health::Stale(reason) | Health::Closed(reason) => {
-                    tracing::warn!(%manager, "taking no jobs: {reason}")
-                }
+            let manager = &self.policy.name;
+            match capacity.health.problem() {
+                None => tracing::info!(%manager, "the batch system answers"),
+                Some(reason) => tracing::warn!(%manager, "taking no jobs: {reason}"),
             }
         }
         *last = Some(capacity.clone());
@@ -168,7 +184,7 @@ impl Manager {
         if !cancelled.is_empty()
             && let Err(error) = self.driver.cancel(&cancelled).await
         {
-            tracing::warn!(manager = %self.policy.manager, "cannot cancel: {error:#}");
+            tracing::warn!(manager = %self.policy.name, "cannot cancel: {error:#}");
         }
         let states = self.driver.states(&asked).await.map_err(|error| format!("{error:#}"));
         let news: Vec<Event> = {

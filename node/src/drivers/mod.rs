@@ -1,6 +1,7 @@
 //! Batch systems behind one interface.
 
 mod command;
+mod inventory;
 pub mod local;
 mod manager;
 mod slurm;
@@ -10,13 +11,13 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use futures::future::BoxFuture;
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::Capacity,
     ids::AttemptId,
     step::{Assignment, BatchState},
 };
-use gridmoot_runner::{AttemptDirectory, Confinement};
+use gridmoot_runner::AttemptDirectory;
 pub use manager::Manager;
 
+use self::inventory::Inventory;
 use crate::files::places::Places;
 
 /// A driver hands runners to a batch system and finds them again by their attempt's id, so it
@@ -24,7 +25,7 @@ use crate::files::places::Places;
 trait Driver: Send + Sync {
     fn traits(&self) -> Traits;
 
-    fn capacity(&self) -> BoxFuture<'_, anyhow::Result<Capacity>>;
+    fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>>;
 
     /// An error does not mean that the batch system has not taken it. The caller looks.
     fn submit<'a>(
@@ -53,16 +54,17 @@ struct Traits {
     grace: Duration,
     /// Whether others use the batch system too, so that its capacity must be asked again.
     shared: bool,
+    spans_machines: bool,
     gpu_locks: Vec<PathBuf>,
 }
 
 async fn start(
     settings: &site::Manager,
     places: &Places,
-    confinement: &Confinement,
+    hidden: &[PathBuf],
 ) -> anyhow::Result<Box<dyn Driver>> {
     Ok(match &settings.driver {
-        site::Driver::Local(own) => Box::new(local::Local::start(settings, own, places, confinement).await?),
+        site::Driver::Local(own) => Box::new(local::Local::start(settings, own, places, hidden).await?),
         site::Driver::Slurm(own) => Box::new(slurm::Slurm::start(settings, own, places)?),
     })
 }

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{room::Room, send};
+use super::{room::Rooms, send};
 use crate::{
-    ids::{Label, ShapeId, SiteId},
+    ids::{ShapeId, ShareName, SiteId},
     membership::Member,
     message::{Offer, REFRESH_AFTER, RESEND_AFTER, Request, Start, ToOrigin},
     resources::Quantities,
-    share::Health,
+    share,
     step::Step,
     time::Moment,
 };
@@ -39,7 +39,7 @@ struct Want {
 
 pub(super) struct Hold {
     offer: u64,
-    pub manager: Label,
+    pub share: ShareName,
     pub grant: Quantities,
     pub lanes: u32,
     expires: Moment,
@@ -106,9 +106,8 @@ impl Market {
     }
 
     /// Serves the site's own users first, and then whoever has waited longest.
-    pub fn make_offers(&mut self, me: SiteId, mut rooms: Vec<Room>, now: Moment, step: &mut Step) {
+    pub fn make_offers(&mut self, me: SiteId, mut rooms: Rooms, now: Moment, step: &mut Step) {
         self.stirred = false;
-        rooms.retain(|room| room.queue.share.health == Health::Open);
         let wants = self
             .wants
             .iter_mut()
@@ -121,40 +120,39 @@ impl Market {
             }
             let guest = origin != me;
             let needs = &want.request.needs;
-            let fitting =
-                rooms.iter_mut().filter_map(|room| Some((room.queue.share.fit(needs, guest).ok()?, room)));
-            let Some((grant, room)) = fitting.max_by_key(|(grant, room)| {
-                (room.lanes_idle(grant, guest), room.lanes_within_limits(grant, guest))
+            let fitting = share::fitting(rooms.shares(), needs, guest).into_iter();
+            let Some((share, grant)) = fitting.max_by_key(|(share, grant)| {
+                (rooms.lanes_idle(share, grant, guest), rooms.lanes_within_limits(share, grant, guest))
             }) else {
                 continue;
             };
-            let (lanes, start) = match room.lanes_idle(&grant, guest) {
+            let (lanes, start) = match rooms.lanes_idle(share, &grant, guest) {
                 0 if want.request.will_queue => {
-                    (room.lanes_within_limits(&grant, guest).min(QUEUED_LANES_MAX), Start::Queued)
+                    (rooms.lanes_within_limits(share, &grant, guest).min(QUEUED_LANES_MAX), Start::Queued)
                 }
                 idle => (idle, Start::Now),
             };
             let lanes = lanes.min(want.request.lanes.into());
             if lanes == 0 {
                 if now.since(want.waiting_since) >= PATIENCE {
-                    room.take(&grant, 1, guest);
+                    rooms.take(&share.name, &grant, 1, guest);
                 }
                 continue;
             }
-            room.take(&grant, lanes, guest);
+            rooms.take(&share.name, &grant, lanes, guest);
             self.offers_made += 1;
             let offer = Offer {
                 number: self.offers_made,
                 shape: want.request.shape,
-                share: room.queue.share.name.clone(),
+                share: share.name.clone(),
                 lanes: lanes as u32,
                 start,
-                pack_for: room.queue.pack_for(needs.time_seconds),
+                pack_for: rooms.managers[&share.name.manager].pack_for(share, needs.time_seconds),
             };
             want.waiting_since = now;
             want.hold = Some(Hold {
                 offer: offer.number,
-                manager: offer.share.manager.clone(),
+                share: offer.share.clone(),
                 grant,
                 lanes: offer.lanes,
                 expires: now + HOLD_FOR,

@@ -3,15 +3,21 @@
 mod attempt;
 mod market;
 mod room;
+mod shares;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use attempt::{Hosted, HostedPhase};
 use rangemap::RangeInclusiveSet;
-pub use room::{Capacity, SharePolicy};
 use serde::{Deserialize, Serialize};
+pub use shares::{Capacity, ManagerPolicy, QueueCapacity, SharePolicy};
 
-use self::{attempt::Attempt, market::Market, room::Queue};
+use self::{
+    attempt::Attempt,
+    market::Market,
+    room::{Held, Rooms},
+    shares::Manager,
+};
 use crate::{
     codec::MIB,
     enveloped,
@@ -32,7 +38,7 @@ const ALLOCATION_MARGIN: Duration = Duration::from_secs(60);
 pub struct Host {
     me: Member,
     federation: FederationId,
-    queues: BTreeMap<Label, Queue>,
+    managers: BTreeMap<Label, Manager>,
     market: Market,
     attempts: BTreeMap<AttemptId, Attempt>,
     /// Every award ever answered. These are the tombstones: a late copy of one starts nothing.
@@ -55,7 +61,7 @@ impl Host {
     pub(crate) fn restore<R: Records>(
         me: Member,
         federation: FederationId,
-        policies: Vec<SharePolicy>,
+        policies: Vec<ManagerPolicy>,
         records: &R,
         step: &mut Step,
     ) -> Result<Self, R::Error> {
@@ -67,7 +73,14 @@ impl Host {
         Ok(Self {
             me,
             federation,
-            queues: policies.into_iter().map(|policy| (policy.manager.clone(), Queue::new(policy))).collect(),
+            managers: policies
+                .into_iter()
+                .map(|policy| {
+                    let mut manager = Manager::new(policy);
+                    manager.describe(|_| None);
+                    (manager.policy.name.clone(), manager)
+                })
+                .collect(),
             market: Market::default(),
             attempts: attempts
                 .map(|hosted| (hosted.assignment.attempt, Attempt::resume(hosted, step)))
@@ -124,15 +137,16 @@ impl Host {
     pub(crate) fn update_capacity(&mut self, capacity: Capacity) {
         let running = self.attempts.values().filter(|attempt| attempt.is_running());
         let running = running.map(|attempt| &attempt.hosted.assignment);
-        if let Some(queue) = self.queues.get_mut(&capacity.manager) {
-            queue.update(capacity, running);
+        if let Some(manager) = self.managers.get_mut(&capacity.manager) {
+            manager.update(capacity, running);
+            manager.describe(|_| None);
             self.market.stir();
         }
     }
 
     pub(crate) fn make_offers(&mut self, now: Now, step: &mut Step) {
         if self.market.is_stirred() {
-            let rooms = self.queues.values().map(|queue| self.room(queue)).collect();
+            let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
             self.market.make_offers(self.me.id, rooms, now.moment, step);
         }
     }
@@ -164,6 +178,9 @@ impl Host {
             indices: award.indices,
             share: award.share,
             grant: Default::default(),
+            tasks: 1,
+            machines: 1,
+            account: None,
             time_seconds: None,
             allocation_seconds: None,
             pack_for: Duration::ZERO,
@@ -192,46 +209,30 @@ impl Host {
 
     /// Checks the share's limits afresh, since the hold may have lapsed, and sets the terms.
     fn admit(&self, spec: &Spec, assignment: &mut Assignment) -> Result<(), String> {
-        let queue =
-            self.queues.get(&assignment.share.manager).filter(|queue| queue.share.name == assignment.share);
-        let queue = queue.ok_or_else(|| format!("it has no share {}", assignment.share))?;
-        let grant =
-            queue.share.fit(&spec.needs(), assignment.guest).map_err(|misfit| format!("it {misfit}"))?;
-        if self.room(queue).lanes_within_limits(&grant, assignment.guest) == 0 {
+        let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
+        let share = rooms.shares().find(|share| share.name == assignment.share);
+        let share = share.ok_or_else(|| format!("it has no share {}", assignment.share))?;
+        let fit = share.place(&spec.needs(), assignment.guest).map_err(|misfit| format!("it {misfit}"))?;
+        if rooms.lanes_within_limits(share, &fit.grant, assignment.guest) == 0 {
             return Err("it filled up before the award arrived".to_owned());
         }
-        let limit = queue.share.max_seconds;
-        assignment.grant = grant;
-        assignment.pack_for = queue.pack_for(spec.time_seconds);
+        let limit = share.max_seconds;
+        (assignment.grant, assignment.machines, assignment.tasks) =
+            (fit.grant, fit.machines, spec.part().layout.tasks);
+        assignment.pack_for = self.managers[&share.name.manager].pack_for(share, spec.time_seconds);
         assignment.time_seconds = spec.time_seconds.or(limit);
         assignment.allocation_seconds = spec.time_seconds.map(|seconds| {
             let packing = if assignment.indices.len() > 1 { assignment.pack_for } else { Duration::ZERO };
             (seconds + (packing + ALLOCATION_MARGIN).as_secs()).min(limit.unwrap_or(u64::MAX))
         });
-        assignment.confined = queue.share.isolation == Isolation::Sandbox;
+        assignment.confined = share.isolation == Isolation::Sandbox;
         Ok(())
-    }
-
-    /// What is left of a share after the attempts and holds in it.
-    fn room<'a>(&self, queue: &'a Queue) -> room::Room<'a> {
-        let mut room = queue.room();
-        let manager = &queue.share.name.manager;
-        for attempt in self.attempts.values().filter(|attempt| attempt.holds_capacity()) {
-            let assignment = &attempt.hosted.assignment;
-            if assignment.share.manager == *manager {
-                room.take(&assignment.grant, 1, assignment.guest);
-            }
-        }
-        for (origin, hold) in self.market.holds().filter(|(_, hold)| hold.manager == *manager) {
-            room.take(&hold.grant, hold.lanes.into(), origin != self.me.id);
-        }
-        room
     }
 
     /// The shares as they should be advertised now.
     pub(crate) fn shares(&self) -> Vec<Share> {
-        let advertised = |queue: &Queue| Share { free: self.room(queue).idle, ..queue.share.clone() };
-        self.queues.values().map(advertised).collect()
+        let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
+        rooms.shares().map(|share| Share { free: rooms.idle(share), ..share.clone() }).collect()
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = &Hosted> {
@@ -242,4 +243,24 @@ impl Host {
     pub fn attempt_from(&self, origin: SiteId, id: AttemptId) -> Option<&Hosted> {
         self.attempts.get(&id).filter(|attempt| attempt.is_from(origin)).map(|attempt| &attempt.hosted)
     }
+}
+
+fn rooms<'a>(
+    me: SiteId,
+    managers: &'a BTreeMap<Label, Manager>,
+    attempts: &BTreeMap<AttemptId, Attempt>,
+    market: &Market,
+) -> Rooms<'a> {
+    let mut held = Held::default();
+    for attempt in attempts.values() {
+        held.add(&attempt.hosted.assignment);
+        if !attempt.holds_capacity() {
+            held.remove(&attempt.hosted.assignment);
+        }
+    }
+    let mut rooms = Rooms::new(managers, &held);
+    market
+        .holds()
+        .for_each(|(origin, hold)| rooms.take(&hold.share, &hold.grant, hold.lanes.into(), origin != me));
+    rooms
 }

@@ -1,130 +1,119 @@
-//! How much of a share is left.
+//! How much of each share is left. Queues may have machines in common, so their manager counts too.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
+use super::shares::Manager;
 use crate::{
     ids::{Label, ShareName},
     resources::Quantities,
-    share::{Environment, Health, Isolation, Share},
+    share::{self, Health, Share},
     step::Assignment,
 };
 
-/// What the admin has decided for a manager's share.
-#[derive(Clone, Debug)]
-pub struct SharePolicy {
-    pub manager: Label,
-    pub kind: String,
-    pub lend_percent: u8,
-    pub isolation: Isolation,
-    pub max_seconds: Option<u64>,
-    /// How long one batch submission goes on starting elements.
-    pub pack_for: Duration,
-}
+/// What attempts hold in each share, for guests and for the site's own users.
+#[derive(Default)]
+pub(super) struct Held(BTreeMap<(ShareName, bool), Quantities>);
 
-/// What a driver has found in its batch system.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Capacity {
-    pub manager: Label,
-    pub queue: Label,
-    pub environments: Vec<Environment>,
-    pub max_seconds: Option<u64>,
-    /// What nobody is using. `None` where gridmoot is the only user.
-    pub idle: Option<Quantities>,
-    pub health: Health,
-}
+impl Held {
+    pub fn add(&mut self, assignment: &Assignment) {
+        self.0.entry((assignment.share.clone(), assignment.guest)).or_default().add(&assignment.grant, 1);
+    }
 
-impl Capacity {
-    /// What is known of a batch system that has never answered.
-    pub fn unknown(manager: Label) -> Self {
-        Self {
-            manager,
-            queue: "default".parse().expect("a plain word"),
-            environments: Vec::new(),
-            max_seconds: None,
-            idle: None,
-            health: Health::Stale("it has not answered yet".to_owned()),
-        }
+    pub fn remove(&mut self, assignment: &Assignment) {
+        self.0
+            .entry((assignment.share.clone(), assignment.guest))
+            .or_default()
+            .subtract(&assignment.grant, 1);
     }
 }
 
-pub(super) struct Queue {
-    pub share: Share,
-    policy: SharePolicy,
-    /// In use by work that did not come through gridmoot, or out of service.
-    busy_elsewhere: Quantities,
+pub(super) struct Rooms<'a> {
+    pub managers: &'a BTreeMap<Label, Manager>,
+    in_managers: BTreeMap<&'a Label, Left>,
+    in_shares: BTreeMap<&'a ShareName, Left>,
 }
 
-pub(super) struct Room<'a> {
-    pub queue: &'a Queue,
+struct Left {
     /// What could start at once.
-    pub idle: Quantities,
+    idle: Quantities,
     /// gridmoot never has more in a batch system than that system could run at once.
     unassigned: Quantities,
     unlent: Quantities,
 }
 
-impl Queue {
-    pub fn new(policy: SharePolicy) -> Self {
-        let Capacity { manager, queue, health, .. } = Capacity::unknown(policy.manager.clone());
-        let share = Share {
-            name: ShareName { queue, manager },
-            kind: policy.kind.clone(),
-            environments: Vec::new(),
-            max_seconds: policy.max_seconds,
-            lend_percent: policy.lend_percent,
-            isolation: policy.isolation.clone(),
-            health,
-            free: Quantities::default(),
-        };
-        Self { share, policy, busy_elsewhere: Quantities::default() }
+impl Left {
+    /// What gridmoot runs counts as idle here, because all that it holds is taken off afterwards.
+    fn new<'a>(
+        total: Quantities,
+        idle: Option<&Quantities>,
+        running: impl Iterator<Item = &'a Quantities>,
+        lend_percent: u8,
+    ) -> Self {
+        let mut busy_elsewhere = total.clone();
+        busy_elsewhere.subtract(idle.unwrap_or(&total), 1);
+        running.for_each(|ours| busy_elsewhere.subtract(ours, 1));
+        let mut idle = total.clone();
+        idle.subtract(&busy_elsewhere, 1);
+        Self { idle, unlent: share::lent(total.clone(), lend_percent), unassigned: total }
     }
 
-    pub fn update<'a>(&mut self, capacity: Capacity, running: impl Iterator<Item = &'a Assignment>) {
-        self.share.name.queue = capacity.queue;
-        self.share.environments = capacity.environments;
-        self.share.max_seconds = capacity.max_seconds.into_iter().chain(self.policy.max_seconds).min();
-        self.share.health = capacity.health;
-        self.busy_elsewhere = Quantities::default();
-        if let Some(idle) = capacity.idle {
-            self.busy_elsewhere = self.share.total();
-            self.busy_elsewhere.subtract(&idle, 1);
-            for ours in running.filter(|assignment| assignment.share.manager == capacity.manager) {
-                self.busy_elsewhere.subtract(&ours.grant, 1);
-            }
-        }
-    }
-
-    pub fn room(&self) -> Room<'_> {
-        let total = self.share.total();
-        let mut idle = if self.share.health == Health::Open { total.clone() } else { Quantities::default() };
-        idle.subtract(&self.busy_elsewhere, 1);
-        Room { queue: self, idle, unassigned: total, unlent: self.share.lent() }
-    }
-
-    /// Elements are packed only if the last to start still gets all its time.
-    pub fn pack_for(&self, time_seconds: Option<u64>) -> Duration {
-        match (time_seconds, self.share.max_seconds) {
-            (Some(asked), Some(limit)) if asked + self.policy.pack_for.as_secs() > limit => Duration::ZERO,
-            _ => self.policy.pack_for,
-        }
-    }
-}
-
-impl Room<'_> {
-    pub fn take(&mut self, grant: &Quantities, lanes: u64, guest: bool) {
+    fn take(&mut self, grant: &Quantities, lanes: u64, guest: bool) {
         self.idle.subtract(grant, lanes);
         self.unassigned.subtract(grant, lanes);
         if guest {
             self.unlent.subtract(grant, lanes);
         }
     }
+}
 
-    /// The hard limits: the share's size and, for a guest, what is lent.
-    pub fn lanes_within_limits(&self, grant: &Quantities, guest: bool) -> u64 {
-        self.unassigned.holds(grant).min(if guest { self.unlent.holds(grant) } else { u64::MAX })
+impl<'a> Rooms<'a> {
+    pub fn new(managers: &'a BTreeMap<Label, Manager>, held: &Held) -> Self {
+        let mut rooms = Self { managers, in_managers: BTreeMap::new(), in_shares: BTreeMap::new() };
+        for (name, Manager { capacity, shares, running, .. }) in managers {
+            let most_lent = shares.iter().map(|share| share.lend_percent).max().unwrap_or(0);
+            let left = Left::new(capacity.total.clone(), capacity.idle.as_ref(), running.values(), most_lent);
+            rooms.in_managers.insert(name, left);
+            for share in shares {
+                let queue = &share.name.queue;
+                let idle = managers[name].found(queue).and_then(|found| found.idle.as_ref());
+                let left = Left::new(share.total(), idle, running.get(queue).into_iter(), share.lend_percent);
+                rooms.in_shares.insert(&share.name, left);
+            }
+        }
+        held.0.iter().for_each(|((share, guest), grant)| rooms.take(share, grant, 1, *guest));
+        rooms
     }
 
-    pub fn lanes_idle(&self, grant: &Quantities, guest: bool) -> u64 {
-        self.idle.holds(grant).min(self.lanes_within_limits(grant, guest))
+    pub fn shares(&self) -> impl Iterator<Item = &'a Share> + use<'a> {
+        self.managers.values().flat_map(|manager| &manager.shares)
+    }
+
+    pub fn take(&mut self, share: &ShareName, grant: &Quantities, lanes: u64, guest: bool) {
+        let both = self.in_managers.get_mut(&share.manager).into_iter().chain(self.in_shares.get_mut(share));
+        both.for_each(|left| left.take(grant, lanes, guest));
+    }
+
+    /// The hard limits: the share's size and, for a guest, what is lent.
+    pub fn lanes_within_limits(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {
+        let lendable = |left: &Left| if guest { left.unlent.holds(grant) } else { u64::MAX };
+        self.least(share, |left| left.unassigned.holds(grant).min(lendable(left)))
+    }
+
+    pub fn lanes_idle(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {
+        self.least(share, |left| left.idle.holds(grant)).min(self.lanes_within_limits(share, grant, guest))
+    }
+
+    pub fn idle(&self, share: &Share) -> Quantities {
+        let names = self.in_shares[&share.name].idle.iter().map(|(name, _)| name);
+        names.map(|name| (name, self.least(share, |left| left.idle.get(name)))).collect()
+    }
+
+    fn least(&self, share: &Share, amount: impl Fn(&Left) -> u64) -> u64 {
+        match share.health {
+            Health::Open => {
+                amount(&self.in_shares[&share.name]).min(amount(&self.in_managers[&share.name.manager]))
+            }
+            _ => 0,
+        }
     }
 }

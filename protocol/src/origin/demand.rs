@@ -11,6 +11,7 @@ use crate::{
     ids::{AttemptId, Digest, JobId, ShapeId, SiteId},
     message::{REFRESH_AFTER, Request, ToHost},
     resources::CPUS,
+    share,
     spec::{Needs, Permitted, Spec},
     step::Step,
     time::Moment,
@@ -231,10 +232,8 @@ impl Shape {
         if !peer.reachable || !self.may_go_to(peer.member.id, now) {
             return None;
         }
-        let rooms = peer.shares.iter().flatten().filter_map(|share| {
-            let grant = share.fit(&self.needs, guest).ok()?;
-            Some((share.free.holds(&grant), share.total().get(CPUS)))
-        });
+        let fitting = share::fitting(peer.shares.iter().flatten(), &self.needs, guest).into_iter();
+        let rooms = fitting.map(|(share, grant)| (share.free.holds(&grant), share.total().get(CPUS)));
         rooms.max()
     }
 

@@ -72,7 +72,10 @@ impl Job {
         let each = self.record.wall.div_f64(measured as f64).saturating_add(ELEMENT_OVERHEAD);
         let by_time = (pack_for.div_duration_f64(each) / 2.0) as u64;
         let lanes = self.attempts.len() as u64 + u64::from(lanes_offered);
-        let by_share = self.record.waiting.len().div_ceil(2 * lanes);
+        let waiting = self.record.waiting.len();
+        // A pack far shorter than the submission that carries it would finish no sooner.
+        let worth_submitting = (by_time / 8).min(waiting.div_ceil(lanes_offered.into()));
+        let by_share = waiting.div_ceil(2 * lanes).max(worth_submitting);
         by_time.min(by_share).clamp(1, PACK_MAX as u64) as usize
     }
 

@@ -9,7 +9,7 @@ use crate::{
     ids::{AttemptId, JobId, SiteId, SiteName},
     index_set::IndexSet,
     message::Progress,
-    share::Health,
+    share::{Health, Share},
     signed::Signed,
     spec::{Needs, Permitted, Spec},
 };
@@ -189,19 +189,33 @@ impl Origin {
         let Some(shares) = &peer.shares else {
             return Ok(Some("has joined, but its node has not been heard from".to_owned()));
         };
-        let mut misfits = Vec::new();
-        for share in shares {
+        let chosen: Vec<&Share> = shares.iter().filter(|share| needs.share.allows(&share.name)).collect();
+        let (mut misfits, mut obstacle) = (Vec::new(), None);
+        for share in &chosen {
             match (share.may_fit(needs, peer.member.id != self.me), &share.health) {
-                (Err(misfit), _) if shares.len() == 1 => misfits.push(misfit.to_string()),
-                (Err(misfit), _) => misfits.push(format!("{} {misfit}", share.name)),
+                (Err(misfit), _) => misfits.push((&share.name, misfit.to_string())),
                 (Ok(()), _) if !peer.reachable => return Ok(Some("is out of reach".to_owned())),
                 (Ok(()), Health::Stale(reason)) => {
-                    return Ok(Some(format!("cannot reach its batch system: {reason}")));
+                    obstacle = Some(format!("cannot reach its batch system: {reason}"))
+                }
+                (Ok(()), Health::Paused(reason)) => {
+                    obstacle = Some(format!("takes no jobs just now: {reason}"))
                 }
                 (Ok(()), _) => return Ok(None),
             }
         }
-        Err(if misfits.is_empty() { "only submits, and runs no jobs".to_owned() } else { misfits.join("; ") })
+        let list = |items: Vec<String>| items.join("; ");
+        match misfits.as_slice() {
+            _ if obstacle.is_some() => Ok(obstacle),
+            [] if shares.is_empty() => Err("only submits, and runs no jobs".to_owned()),
+            [] => Err(format!(
+                "has no queue {} (it has {})",
+                needs.share,
+                list(shares.iter().map(|share| share.name.to_string()).collect())
+            )),
+            [(_, first), rest @ ..] if rest.iter().all(|(_, misfit)| misfit == first) => Err(first.clone()),
+            _ => Err(list(misfits.iter().map(|(share, misfit)| format!("in {share} {misfit}")).collect())),
+        }
     }
 
     /// The spec whose inputs a host may read, because it holds this attempt.

@@ -53,11 +53,17 @@ pub fn spec() -> Spec {
         name: "sample".into(),
         submitted: Timestamp(1),
         array: Some("1-9,20".parse().unwrap()),
-        parts: vec![Part { resources: resources(&[(CPUS, 1)]), steps: vec![step] }],
+        parts: vec![Part {
+            resources: resources(&[(CPUS, 1)]),
+            layout: Default::default(),
+            share: Default::default(),
+            steps: vec![step],
+        }],
         time_seconds: None,
         inputs: Some(Blob::of(b"inputs")),
         outputs: vec!["out/a".parse().unwrap()],
         permitted: Default::default(),
+        lease_seconds: None,
         hops: 0,
     }
 }

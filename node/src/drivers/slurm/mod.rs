@@ -18,21 +18,20 @@ use anyhow::{Context, ensure};
 use futures::{FutureExt, future::BoxFuture};
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::Capacity,
     ids::{AttemptId, Label},
     step::{Assignment, BatchState},
 };
 use gridmoot_runner::AttemptDirectory;
 
 use self::request::Launcher;
-use super::{Driver, Traits, command::Commands};
+use super::{Driver, Traits, command::Commands, inventory::Inventory};
 use crate::{
     files::{durable, places::Places},
     lock,
 };
 
 pub(super) struct Slurm {
-    name: Label,
+    manager: site::Manager,
     settings: site::Slurm,
     commands: Commands,
     launcher: Launcher,
@@ -50,7 +49,7 @@ impl Slurm {
         let conf = settings.conf.iter().map(|path| ("SLURM_CONF".into(), path.into()));
         let bin = places.spool.join("bin");
         Ok(Self {
-            name: manager.name.clone(),
+            manager: manager.clone(),
             settings: settings.clone(),
             commands: Commands::new(&["SLURM_CONF", "SLURM_CONF_SERVER"], conf, settings.command_timeout),
             launcher: install_launcher(&bin)
@@ -90,16 +89,17 @@ impl Driver for Slurm {
             pack_for: Duration::from_secs(20),
             grace: self.settings.grace,
             shared: true,
+            spans_machines: true,
             gpu_locks: Vec::new(),
         }
     }
 
-    fn capacity(&self) -> BoxFuture<'_, anyhow::Result<Capacity>> {
+    fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>> {
         async {
             let format = format!("--Format={}", output::NODE_FORMAT);
             let listing =
                 self.commands.run("sinfo", ["--local", "--all", "--noheader", "--Node", &format]).await?;
-            output::capacity(&self.name, self.settings.queue.as_ref(), &listing)
+            output::inventory(&listing)
         }
         .boxed()
     }
@@ -112,7 +112,16 @@ impl Driver for Slurm {
         async move {
             let printed = self
                 .commands
-                .run("sbatch", request::arguments(&self.settings, &self.launcher, assignment, directory))
+                .run(
+                    "sbatch",
+                    request::arguments(
+                        &self.settings,
+                        self.manager.share(&assignment.share.queue),
+                        &self.launcher,
+                        assignment,
+                        directory,
+                    ),
+                )
                 .await?;
             let (id, cluster) = output::submitted(&printed)
                 .with_context(|| format!("sbatch printed no job id: {printed:?}"))?;

@@ -1,19 +1,19 @@
 //! Reads what `sbatch`, `squeue` and `sinfo` print.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use gridmoot_config::units::clock_seconds;
 use gridmoot_protocol::{
-    host::Capacity,
     ids::{AttemptId, Label},
-    outcome::{Kill, brief},
+    outcome::Kill,
     resources::{CPUS, GPUS, MEMORY, Quantities, Resources},
-    share::{Environment, Health},
+    share::Health,
     step::BatchState,
 };
 
 use super::request::NAME_PREFIX;
+use crate::drivers::inventory::{Inventory, Machine, Queue};
 
 pub const JOB_FORMAT: &str = "%j|%T|%r";
 pub const NODE_FORMAT: &str =
@@ -60,55 +60,22 @@ fn state(name: &str, reason: &str) -> BatchState {
     }
 }
 
-struct Machine<'a> {
-    partition: &'a str,
-    is_default: bool,
-    partition_up: bool,
-    max_seconds: Option<u64>,
-    has: Quantities,
-    idle: Quantities,
-}
-
-/// The capacity of the named partition, or of the default one.
-pub fn capacity(manager: &Label, partition: Option<&Label>, listing: &str) -> anyhow::Result<Capacity> {
-    let lines = listing.lines().filter(|line| line.contains('|'));
-    let machines: Vec<Machine> = lines
-        .map(|line| machine(line).with_context(|| format!("cannot read this line from sinfo: {line}")))
-        .collect::<Result<_, _>>()?;
-    ensure!(!machines.is_empty(), "sinfo lists no machines");
-    let wanted =
-        |machine: &&Machine| partition.map_or(machine.is_default, |name| machine.partition == name.as_str());
-    let mut capacity = Capacity::unknown(manager.clone());
-    let Some(first) = machines.iter().find(wanted) else {
-        let known: BTreeSet<&str> = machines.iter().map(|machine| machine.partition).collect();
-        let missing = partition.map_or("default partition".to_owned(), |name| format!("partition {name}"));
-        let advice =
-            format!("Slurm has no {missing}: set `queue` to one of {}", Vec::from_iter(known).join(", "));
-        return Ok(Capacity { health: Health::Closed(brief(advice)), ..capacity });
-    };
-    capacity.queue = first.partition.parse()?;
-    capacity.max_seconds = first.max_seconds;
-    capacity.health = if first.partition_up {
-        Health::Open
-    } else {
-        Health::Stale(format!("the partition {} is not up", first.partition))
-    };
-    let mut kinds: BTreeMap<&Quantities, u32> = BTreeMap::new();
-    for machine in machines.iter().filter(wanted) {
-        *kinds.entry(&machine.has).or_default() += 1;
-        capacity.idle.get_or_insert_default().add(&machine.idle, 1);
+/// `sinfo --Node` lists a machine once for each of its partitions.
+pub fn inventory(listing: &str) -> anyhow::Result<Inventory> {
+    let (mut queues, mut machines) = (BTreeMap::new(), BTreeMap::new());
+    for line in listing.lines().filter(|line| line.contains('|')) {
+        let (queue, name, machine) =
+            machine(line).with_context(|| format!("cannot read this line from sinfo: {line}"))?;
+        machines.entry(name).or_insert(machine).queues.push(queue.name.clone());
+        queues.insert(queue.name.clone(), queue);
     }
-    let environment = |(has, machines): (&Quantities, u32)| Environment {
-        machines,
-        each: Resources { quantities: has.clone(), ..Resources::default() },
-    };
-    capacity.environments = kinds.into_iter().map(environment).collect();
-    Ok(capacity)
+    ensure!(!machines.is_empty(), "sinfo lists no machines");
+    Ok(Inventory { queues: queues.into_values().collect(), machines: machines.into_values().collect() })
 }
 
-fn machine(line: &str) -> Option<Machine<'_>> {
+fn machine(line: &str) -> Option<(Queue, &str, Machine)> {
     let fields: Vec<&str> = line.split('|').map(str::trim).collect();
-    let &[partition, available, time, state, cpus, memory, memory_used, gres, gres_used, ..] =
+    let &[partition, available, time, state, cpus, memory, memory_used, gres, gres_used, name, ..] =
         fields.as_slice()
     else {
         return None;
@@ -135,14 +102,17 @@ fn machine(line: &str) -> Option<Machine<'_>> {
             1,
         );
     }
-    Some(Machine {
-        partition: partition.trim_end_matches('*'),
+    let queue = Queue {
+        name: partition.trim_end_matches('*').parse().ok()?,
         is_default: partition.ends_with('*'),
-        partition_up: available == "up",
+        health: match available {
+            "up" => Health::Open,
+            _ => Health::Paused(format!("the partition is {available}")),
+        },
         max_seconds: clock_seconds(time),
-        has,
-        idle,
-    })
+    };
+    let has = Resources { quantities: has, ..Resources::default() };
+    Some((queue, name, Machine { queues: Vec::new(), has, idle: Some(idle) }))
 }
 
 /// Counts the GPUs in a list such as `gpu:a100:4(S:0,1),gpu:2,mps:400`.
@@ -182,16 +152,9 @@ mod tests {
         let listing = "gpu*|up|2-00:00:00|mixed|4/28/0/32|64000|8000|gpu:a100:4(S:0,1)|gpu:a100:1(IDX:0,2)|g1|\n\
                        gpu*|up|2-00:00:00|drained|0/0/32/32|64000|0|gpu:a100:4(S:0,1)|gpu:a100:0(IDX:N/A)|g2|\n\
                        long|up|infinite|idle|0/8/0/8|1|0|(null)|(null)|c1|\n";
-        let manager = "slurm".parse().unwrap();
-        let found = capacity(&manager, None, listing).unwrap();
-        assert_eq!((found.queue.as_str(), found.max_seconds), ("gpu", Some(172_800)));
+        let found = &inventory(listing).unwrap().capacity("slurm".parse().unwrap()).queues[0];
+        assert_eq!((found.name.as_str(), found.max_seconds), ("gpu", Some(172_800)));
         assert_eq!(found.environments.iter().map(|kind| kind.machines).collect::<Vec<_>>(), [2]);
         assert_eq!(found.idle, Some(Quantities::from_iter([(CPUS, 28), (MEMORY, 56_000 << 20), (GPUS, 3)])));
-
-        let missing = capacity(&manager, Some(&"debug".parse().unwrap()), listing).unwrap();
-        assert_eq!(
-            missing.health,
-            Health::Closed("Slurm has no partition debug: set `queue` to one of gpu, long".into())
-        );
     }
 }

@@ -6,6 +6,7 @@ use gridmoot_config::site;
 use gridmoot_protocol::{
     ids::AttemptId,
     resources::{CPUS, GPUS, MEMORY},
+    share::per_machine,
     step::Assignment,
 };
 use gridmoot_runner::AttemptDirectory;
@@ -28,22 +29,25 @@ pub fn job_name(attempt: AttemptId) -> String {
 
 pub fn arguments(
     settings: &site::Slurm,
+    share: &site::Share,
     launcher: &Launcher,
     assignment: &Assignment,
     directory: &AttemptDirectory,
 ) -> Vec<OsString> {
     let grant = &assignment.grant;
     let mut options: Vec<String> =
-        ["--parsable", "--no-requeue", "--propagate=NONE", "--chdir=/", "--nodes=1", "--ntasks=1"]
-            .map(str::to_owned)
-            .into();
+        ["--parsable", "--no-requeue", "--propagate=NONE", "--chdir=/"].map(str::to_owned).into();
     options.push(format!("--job-name={}", job_name(assignment.attempt)));
     options.push(format!("--partition={}", assignment.share.queue));
-    options.push(format!("--cpus-per-task={}", grant.get(CPUS)));
-    options.extend(memory_option(grant.get(MEMORY), grant.get(CPUS), settings.memory_per_cpu));
-    options.extend((grant.get(GPUS) > 0).then(|| format!("--gres=gpu:{}", grant.get(GPUS))));
+    let each = per_machine(grant, assignment.tasks, assignment.machines);
+    options.push(format!("--nodes={}", assignment.machines));
+    options.push(format!("--ntasks={}", assignment.tasks));
+    options.push(format!("--cpus-per-task={}", grant.get(CPUS) / u64::from(assignment.tasks)));
+    options.extend(memory_option(each.get(MEMORY), each.get(CPUS), settings.memory_per_cpu));
+    options.extend((each.get(GPUS) > 0).then(|| format!("--gres=gpu:{}", each.get(GPUS))));
     options.extend(assignment.allocation_seconds.map(|seconds| format!("--time={}", seconds.div_ceil(60))));
-    options.extend(settings.account.iter().map(|account| format!("--account={account}")));
+    options.extend(share.qos.iter().map(|qos| format!("--qos={qos}")));
+    options.extend(share.account.iter().map(|account| format!("--account={account}")));
     options.extend(assignment.guest.then(|| format!("--nice={GUEST_NICE}")));
     options.extend(assignment.spec.peek().map(|spec| format!("--comment={}", spec.owner)));
 
