@@ -1,7 +1,9 @@
 //! The site file, `gridmoot.toml`.
 
+mod export;
 mod manager;
 mod share;
+mod storage;
 mod template;
 mod words;
 
@@ -10,15 +12,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use export::Export;
 use gridmoot_protocol::ids::SiteName;
 pub use manager::{Driver, Local, Manager, Slurm};
 use serde::Deserialize;
 pub use share::Share;
+pub use storage::Storage;
 pub use template::Template;
 use toml::Spanned;
 pub use words::{Address, LoopbackAddress, ManagerKind, Transport};
 
-use self::{manager::WrittenManager, words::AbsolutePath};
+use self::{export::WrittenExport, manager::WrittenManager, storage::WrittenStorage, words::AbsolutePath};
 use crate::source::{FileError, List, Parsed, Source};
 
 pub const FILE_NAME: &str = "gridmoot.toml";
@@ -32,6 +36,8 @@ pub struct SiteFile {
     pub transports: Vec<Transport>,
     pub api: Option<SocketAddr>,
     pub spool: Option<PathBuf>,
+    pub storage: Storage,
+    pub export: Export,
     pub managers: Vec<Manager>,
 }
 
@@ -46,6 +52,10 @@ struct WrittenSite {
     transports: List<Transport>,
     api: Option<Parsed<LoopbackAddress>>,
     spool: Option<Parsed<AbsolutePath>>,
+    #[serde(default)]
+    storage: WrittenStorage,
+    #[serde(default)]
+    export: WrittenExport,
     #[serde(default)]
     manager: Vec<Spanned<WrittenManager>>,
 }
@@ -81,6 +91,8 @@ impl SiteFile {
             },
             api: written.api.map(|api| api.0.0),
             spool: written.spool.map(|spool| spool.0.0),
+            storage: written.storage.into(),
+            export: written.export.into(),
             managers,
         })
     }

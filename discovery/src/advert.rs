@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use gridmoot_protocol::{
     codec::{self, KIB, MIB},
+    continuity::Stamp,
     enveloped,
-    membership::Certificate,
+    membership::{Certificate, Revocation},
     share::Share,
     signed::Signed,
     time::Moment,
@@ -18,9 +19,9 @@ const RENEW_AFTER: Duration = Duration::from_secs(30);
 /// Free capacity changes with every job, and is only a hint.
 const FREE_CAPACITY_AFTER: Duration = Duration::from_secs(1);
 /// Far above any federation. It bounds the memory and the signature checks that a snapshot costs.
-const SITES_MAX: usize = 1 << 16;
+pub const SITES_MAX: usize = 1 << 16;
 
-/// The node's count of its starts, then of its adverts since the last. No clock is involved.
+/// The generation at which the node began, then its count of adverts since. No clock is involved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sequence {
     pub start: u64,
@@ -30,6 +31,8 @@ pub struct Sequence {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Advert {
     pub sequence: Sequence,
+    /// So that every member can tell the site if it is ever restored from an older copy.
+    pub stamp: Stamp,
     pub lifetime: Duration,
     /// Where the site listens, as `HOST:PORT`.
     pub addresses: Vec<String>,
@@ -56,6 +59,7 @@ pub struct Card {
     pub certificate: Certificate,
     /// `None` for a site that has joined and not yet started.
     pub advert: Option<Signed<Advert>>,
+    pub revocation: Option<Signed<Revocation>>,
 }
 
 enveloped!(Card, Card, version 1, max 56 * KIB);
@@ -76,19 +80,17 @@ pub struct Advertiser {
 }
 
 impl Advertiser {
-    pub fn new(start: u64, addresses: Vec<String>, version: String) -> Self {
-        let sequence = Sequence { start, count: 0 };
-        Self {
-            last: Advert { sequence, lifetime: LIFETIME, addresses, shares: Vec::new(), version },
-            published: None,
-        }
+    pub fn new(addresses: Vec<String>, version: String) -> Self {
+        let (sequence, stamp) = Default::default();
+        let last = Advert { sequence, stamp, lifetime: LIFETIME, addresses, shares: Vec::new(), version };
+        Self { last, published: None }
     }
 
-    pub fn next(&mut self, shares: Vec<Share>, now: Moment) -> Option<&Advert> {
-        let mut advert = Advert { shares, ..self.last.clone() };
+    pub fn next(&mut self, shares: Vec<Share>, stamp: Stamp, now: Moment) -> Option<&Advert> {
+        let mut advert = Advert { shares, stamp, ..self.last.clone() };
         let wait = if advert == self.last {
             RENEW_AFTER
-        } else if advert.offers_the_same(&self.last) {
+        } else if advert.offers_the_same(&self.last) && stamp.began == self.last.stamp.began {
             FREE_CAPACITY_AFTER
         } else {
             Duration::ZERO
@@ -96,7 +98,7 @@ impl Advertiser {
         if self.published.is_some_and(|published| now.since(published) < wait) {
             return None;
         }
-        advert.sequence.count += 1;
+        advert.sequence = Sequence { start: stamp.began, count: advert.sequence.count + 1 };
         (self.last, self.published) = (advert, Some(now));
         Some(&self.last)
     }

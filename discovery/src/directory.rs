@@ -33,7 +33,7 @@ pub enum News {
     Nothing,
     /// Only the site's load, or that it is still there.
     Load(SiteId),
-    /// A new member, address or share: worth keeping across a restart.
+    /// A new member, address, share or revocation: worth keeping across a restart.
     Lasting(SiteId),
 }
 
@@ -43,6 +43,8 @@ pub enum Forgery {
     Certificate,
     #[error("the advert was not signed by the site that it describes")]
     Advert,
+    #[error("the revocation was not signed by an admin of this federation")]
+    Revocation,
 }
 
 impl Directory {
@@ -60,6 +62,20 @@ impl Directory {
             _ => self.founding.check(&card.certificate).ok_or(Forgery::Certificate)?,
         };
         let site = member.id;
+        if known.is_some_and(Listing::is_revoked) {
+            return Ok(News::Nothing);
+        }
+        if let Some(revocation) = &card.revocation {
+            if !self.founding.revokes(revocation, site) {
+                return Err(Forgery::Revocation);
+            }
+            let card = Card { advert: None, ..card };
+            self.sites.insert(
+                site,
+                Listing { member, card, advert: None, expires: Moment::default(), linked: false },
+            );
+            return Ok(News::Lasting(site));
+        }
         let advert = match &card.advert {
             Some(signed) if known.is_some_and(|known| known.card.advert.as_ref() == Some(signed)) => {
                 // A restart forgets how long adverts had left, and a snapshot says it again.
@@ -132,6 +148,10 @@ fn expiry(advert: Option<&Advert>, life_left: Duration, now: Moment) -> Moment {
 }
 
 impl Listing {
+    pub fn is_revoked(&self) -> bool {
+        self.card.revocation.is_some()
+    }
+
     pub fn is_reachable(&self, now: Moment) -> bool {
         self.linked && now < self.expires
     }

@@ -36,6 +36,11 @@ impl<B> Gate<B> {
         self.members.insert(peer);
     }
 
+    /// The caller closes its connections.
+    pub fn remove_member(&mut self, peer: PeerId) {
+        self.members.remove(&peer);
+    }
+
     pub fn is_admitted(&self, connection: ConnectionId) -> bool {
         self.admitted.contains_key(&connection)
     }

@@ -1,6 +1,7 @@
 //! The gridmoot node and its command line: all the IO around the state machines.
 
 pub mod api;
+mod backup;
 pub mod cli;
 mod daemon;
 mod drivers;

@@ -33,6 +33,7 @@ pub struct Membership {
     pub founding: Founding,
     pub certificate: Certificate,
     /// The sites to dial first.
+    #[serde(deserialize_with = "codec::at_most::<{ gridmoot_discovery::advert::SITES_MAX }, _, _>")]
     pub contacts: Vec<Card>,
 }
 
@@ -148,6 +149,18 @@ impl SiteDir {
             }
             Err(fs::TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
         }
+    }
+
+    /// For work on a stopped site. Root would leave files that the node could not open.
+    pub fn lock_as_owner(&self) -> anyhow::Result<File> {
+        use std::os::unix::fs::MetadataExt;
+        let owner = self.key().metadata().map(|key| key.uid());
+        ensure!(
+            owner.is_ok_and(|owner| owner == nix::unistd::geteuid().as_raw()),
+            "the node is not running: start it, or run this as the account that owns {}",
+            self.0.display()
+        );
+        self.lock()
     }
 
     pub fn socket(&self) -> io::Result<SocketPath> {

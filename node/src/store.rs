@@ -9,6 +9,7 @@ use std::{
     io,
     ops::RangeInclusive,
     path::Path,
+    sync::{Arc, Mutex, Weak},
 };
 
 use anyhow::Context;
@@ -18,7 +19,7 @@ use gridmoot_protocol::{
 };
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags, syncfs};
 
-use crate::files::durable;
+use crate::{files::durable, lock};
 
 const CACHE_BYTES: u64 = 16 << 20;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
@@ -27,7 +28,9 @@ const TMPFS_MAGIC: u64 = 0x0102_1994;
 pub struct Store {
     db: sled::Db,
     /// Set where the flag is refused.
-    to_sync: Option<std::sync::Arc<File>>,
+    to_sync: Option<Arc<File>>,
+    /// Each export under way collects the batches that are written meanwhile.
+    exports: Arc<Mutex<Vec<Weak<Mutex<Batch>>>>>,
 }
 
 impl Store {
@@ -47,7 +50,7 @@ impl Store {
         }
         let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let db = config.open().with_context(context)?;
-        Ok(Self { db, to_sync: flagged.is_err().then(|| directory.into()) })
+        Ok(Self { db, to_sync: flagged.is_err().then(|| directory.into()), exports: Arc::default() })
     }
 
     /// Returns once the batch is safe. After an error the store must not be used again.
@@ -55,6 +58,10 @@ impl Store {
         if batch.0.is_empty() {
             return Ok(());
         }
+        let mut exports = lock(&self.exports);
+        exports.retain(|export| {
+            export.upgrade().map(|export| lock(&export).0.extend(batch.0.clone())).is_some()
+        });
         let mut writes = sled::Batch::default();
         for (Key(key), value) in batch.0 {
             match value {
@@ -65,6 +72,24 @@ impl Store {
         self.db.apply_batch(writes)?;
         self.db.flush()?;
         self.to_sync.iter().try_for_each(|directory| Ok(syncfs(directory)?))
+    }
+
+    /// Gives changes that, applied in order, make the store as it stood at one moment. Writers do not wait.
+    pub fn export(&self, mut each: impl FnMut(Key, Option<Vec<u8>>) -> io::Result<()>) -> io::Result<()> {
+        let meanwhile = Arc::default();
+        lock(&self.exports).push(Arc::downgrade(&meanwhile));
+        for entry in self.db.iter() {
+            let (key, value) = entry?;
+            each(Key(key.to_vec()), Some(value.to_vec()))?;
+        }
+        let between_commits = lock(&self.exports);
+        let Batch(changes) = std::mem::take(&mut *lock(&meanwhile));
+        drop(between_commits);
+        changes.into_iter().try_for_each(|(key, value)| each(key, value))
+    }
+
+    pub fn keys(&self, prefix: &Key) -> impl Iterator<Item = io::Result<Key>> + use<> {
+        self.db.scan_prefix(&prefix.0).keys().map(|key| Ok(Key(key?.to_vec())))
     }
 
     pub fn contains(&self, key: &Key) -> io::Result<bool> {
@@ -84,8 +109,9 @@ impl Store {
 impl Records for Store {
     type Error = io::Error;
 
-    fn values(&self, prefix: &Key) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-        self.db.scan_prefix(&prefix.0).values().map(|value| Ok(value?.to_vec()))
+    fn values(&self, keys: RangeInclusive<Key>) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        let (Key(first), Key(last)) = keys.into_inner();
+        self.db.range(first..=last).values().map(|value| Ok(value?.to_vec()))
     }
 
     fn get<T: Enveloped>(&self, key: &Key) -> io::Result<Option<T>> {

@@ -40,9 +40,15 @@ pub enum Kind {
     KnownSite = 40,
     Redemption = 41,
     AwardsMade = 42,
+    Heard = 43,
+    Recovery = 44,
+    Receipt = 45,
+    Controls = 46,
+    Tenancy = 47,
+    Revocation = 48,
+    BackupRecord = 49,
     Plan = 64,
     JournalEntry = 65,
-    StopOrder = 66,
     SandboxOrder = 67,
     SandboxNews = 68,
 }
@@ -124,6 +130,8 @@ pub fn decode<T: Enveloped>(bytes: &[u8]) -> Result<T, CodecError> {
         decode_body(body, standard().with_limit::<MIB>())
     } else if body.len() <= 2 * MIB {
         decode_body(body, standard().with_limit::<{ 32 * MIB }>())
+    } else if body.len() <= 32 * MIB {
+        decode_body(body, standard().with_limit::<{ 256 * MIB }>())
     } else {
         decode_body(body, standard().with_limit::<{ 1024 * MIB }>())
     }

@@ -92,6 +92,41 @@ impl fmt::Display for RelativePath {
     }
 }
 
+/// Which files of a job's directory come home. The host picks them with it, and the origin checks.
+pub struct OutputFilter(Vec<(RelativePath, Option<glob::Pattern>)>);
+
+impl OutputFilter {
+    pub fn new(named: &[RelativePath]) -> Self {
+        Self(named.iter().map(|name| (name.clone(), glob::Pattern::new(name.as_str()).ok())).collect())
+    }
+
+    pub fn named(&self) -> impl ExactSizeIterator<Item = &RelativePath> {
+        self.0.iter().map(|(name, _)| name)
+    }
+
+    pub fn names_matching(&self, path: &RelativePath) -> impl Iterator<Item = &RelativePath> {
+        let as_in_a_shell = glob::MatchOptions {
+            require_literal_separator: true,
+            require_literal_leading_dot: true,
+            case_sensitive: true,
+        };
+        let matching = self.0.iter().filter(move |(name, pattern)| {
+            name == path
+                || pattern.as_ref().is_some_and(|pattern| pattern.matches_with(path.as_str(), as_in_a_shell))
+        });
+        matching.map(|(name, _)| name)
+    }
+
+    /// Whether it is named or lies in what is named or, with nothing named, is no dot-path.
+    pub fn allows(&self, path: &RelativePath) -> bool {
+        if self.0.is_empty() {
+            return !path.as_str().split('/').any(|name| name.starts_with('.'));
+        }
+        std::iter::successors(Some(path.clone()), RelativePath::parent)
+            .any(|path| self.names_matching(&path).next().is_some())
+    }
+}
+
 /// Where an input's contents come from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {

@@ -228,6 +228,12 @@ pub struct ShareChoice {
 }
 
 impl ShareChoice {
+    /// Whether it allows every share that `other` does.
+    pub fn covers(&self, other: &ShareChoice) -> bool {
+        (self.queue.is_none() || self.queue == other.queue)
+            && (self.manager.is_none() || self.manager == other.manager)
+    }
+
     pub fn allows(&self, share: &ShareName) -> bool {
         self.queue.as_ref().is_none_or(|queue| *queue == share.queue)
             && self.manager.as_ref().is_none_or(|manager| *manager == share.manager)

@@ -28,6 +28,10 @@ pub enum BadIndices {
 }
 
 impl IndexSet {
+    pub fn everything() -> Self {
+        Self([0..=INDEX_MAX].into_iter().collect())
+    }
+
     pub fn len(&self) -> u64 {
         self.ranges().map(|range| u64::from(range.end() - range.start()) + 1).sum()
     }

@@ -4,6 +4,8 @@
 //! and returns one atomic write with the effects to release once that write is flushed.
 
 pub mod codec;
+pub mod continuity;
+pub mod controls;
 pub mod files;
 pub mod host;
 pub mod ids;
@@ -14,6 +16,7 @@ pub mod origin;
 pub mod outcome;
 pub mod record;
 pub mod resources;
+pub mod retention;
 pub mod share;
 pub mod signed;
 pub mod site;

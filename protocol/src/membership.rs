@@ -23,6 +23,12 @@ enveloped!(Member, Certificate, version 1, max KIB);
 /// An admin's word that a site is a member.
 pub type Certificate = Signed<Member>;
 
+/// An admin's word that a site is a member no longer. It is never taken back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revocation(pub SiteId);
+
+enveloped!(Revocation, Revocation, version 1, max KIB);
+
 /// The record whose hash names a federation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Founding {
@@ -41,6 +47,10 @@ impl Founding {
     /// The member that a certificate names, if one of this federation's admins signed it.
     pub fn check(&self, certificate: &Certificate) -> Option<Member> {
         self.admins.contains(&certificate.signer()).then(|| certificate.verify(self.id()).ok())?
+    }
+
+    pub fn revokes(&self, revocation: &Signed<Revocation>, site: SiteId) -> bool {
+        self.admins.contains(&revocation.signer()) && revocation.verify(self.id()) == Ok(Revocation(site))
     }
 
     pub fn certify(&self, admin: &SiteKey, member: &Member) -> Certificate {
@@ -124,6 +134,8 @@ pub enum JoinRefusal {
     NameTaken(SiteName),
     #[error("this site's key has already joined as {0}: use --site {0}")]
     AlreadyJoined(SiteName),
+    #[error("this site's key has been revoked: make a new site, in a new directory and under a new name")]
+    Revoked,
 }
 
 /// A site's request to join, with what the issuer has on record about it.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    codec::MIB,
+    codec::{self, MIB},
+    continuity::Stamp,
     enveloped,
     ids::{AttemptId, ShapeId, ShareName},
     index_set::IndexSet,
@@ -20,7 +21,17 @@ pub const RESEND_AFTER: Duration = Duration::from_secs(2);
 pub const REFRESH_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Message {
+pub struct Message {
+    pub stamp: Stamp,
+    /// The highest stamp that the sender has had from the receiver.
+    pub echo: Stamp,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Body {
+    /// Nothing but the stamps.
+    Hello,
     ToHost(ToHost),
     ToOrigin(ToOrigin),
 }
@@ -41,6 +52,10 @@ pub enum ToHost {
     Release {
         attempt: AttemptId,
     },
+    /// From a restored origin: what became of its awards, from this one on?
+    Recall {
+        from: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +71,53 @@ pub enum ToOrigin {
     Report {
         attempt: AttemptId,
         report: Report,
+    },
+    /// The host turns down a request for a reason that its advert does not show.
+    Refusal {
+        shape: ShapeId,
+        reason: String,
+    },
+    /// The host answered this award once, and no longer has the attempt.
+    Forgotten {
+        attempt: AttemptId,
+    },
+    Recalled(Recalled),
+}
+
+/// The most recollections in one message.
+pub const RECALLED_MAX: usize = 2048;
+
+/// One page of the answer to [`ToHost::Recall`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recalled {
+    pub from: u64,
+    #[serde(deserialize_with = "codec::at_most::<RECALLED_MAX, _, _>")]
+    pub attempts: Vec<Recollection>,
+    pub next: Option<u64>,
+    /// The highest award that the host has answered.
+    pub highest: u64,
+    /// `false` if the host has since dropped or lost its records of some.
+    pub whole: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recollection {
+    pub sequence: u64,
+    pub attempt: AttemptId,
+    pub share: ShareName,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    /// The host still has it, running or ended.
+    Held {
+        indices: IndexSet,
+        spec: Signed<Spec>,
+    },
+    Released {
+        ran: IndexSet,
+        succeeded: IndexSet,
     },
 }
 
@@ -95,6 +157,8 @@ pub enum Start {
 pub struct Award {
     /// Counts this origin's awards to this host, so that a host remembers them all as one range.
     pub sequence: u64,
+    /// The host's generation when the award was made. A host restored since cannot say that it never ran it.
+    pub host_generation: u64,
     pub attempt: AttemptId,
     pub shape: ShapeId,
     pub share: ShareName,

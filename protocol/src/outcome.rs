@@ -27,6 +27,9 @@ pub enum Ending {
     OutOfMemory {
         limit: u64,
     },
+    OutOfDisk {
+        limit: u64,
+    },
     /// The batch system ended the allocation.
     Killed(Kill),
     /// The command exited 0, but its outputs are not all there.
@@ -51,6 +54,11 @@ impl Ending {
         *self == Self::Exited(0)
     }
 
+    /// Whether the host is to blame, so that the same job might succeed at another try.
+    pub fn is_mishap(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Killed(Kill::NodeFailure | Kill::Preempted))
+    }
+
     /// The code that a shell would give, and 0 only for success.
     pub fn exit_code(&self) -> u8 {
         match self {
@@ -60,7 +68,7 @@ impl Ending {
             Self::TimeLimit { .. } | Self::Killed(Kill::TimeLimit) => 124,
             Self::OutOfMemory { .. } | Self::Killed(Kill::OutOfMemory) => 137,
             Self::Cancelled => 130,
-            Self::Killed(_) | Self::Incomplete(_) | Self::Lost(_) => 125,
+            Self::OutOfDisk { .. } | Self::Killed(_) | Self::Incomplete(_) | Self::Lost(_) => 125,
         }
     }
 }
@@ -80,6 +88,9 @@ impl fmt::Display for Ending {
             }
             Self::OutOfMemory { limit } => {
                 write!(f, "went over its memory limit of {} (ask for more with --memory)", ByteSize(*limit))
+            }
+            Self::OutOfDisk { limit } => {
+                write!(f, "wrote more than the {} that its host had room for", ByteSize(*limit))
             }
             Self::Killed(kill) => f.write_str(match kill {
                 Kill::TimeLimit => "was killed at the batch system's time limit (set --time)",
@@ -160,6 +171,19 @@ pub struct Report {
 impl Report {
     pub fn unstarted(fault: Option<String>) -> Self {
         Self { fault: fault.map(brief), ..Self::default() }
+    }
+
+    pub fn lost(indices: &IndexSet, reason: &str) -> Self {
+        let results = indices.iter().map(|index| ElementResult::bare(index, Ending::Lost(brief(reason))));
+        Self { results: results.collect(), ..Self::default() }
+    }
+
+    /// For a host that was restored, and so cannot say of any element that it did not start.
+    pub(crate) fn with_rest_lost(mut self, awarded: &IndexSet) -> Self {
+        let reason = "its host was restored from a backup, and has no record of it";
+        self.results.extend(Self::lost(&awarded.without(&self.started()), reason).results);
+        self.results.sort_by_key(|result| result.index);
+        self
     }
 
     pub fn started(&self) -> IndexSet {

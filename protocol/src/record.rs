@@ -1,5 +1,7 @@
 //! The layout of the store: which record stands under which key.
 
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -34,6 +36,16 @@ pub enum Table {
     Hosted = b'h',
     /// origin → `SeenAwards`
     AwardsSeen = b't',
+    /// origin, award sequence → `Receipt`
+    Receipts = b'r',
+    /// pool account → `Tenancy`
+    Tenancies = b'y',
+    /// site → `Heard`
+    Heard = b'g',
+    /// nothing → `Unsettled`, until every member has reported after a restore
+    Recovery = b'R',
+    /// nothing → `Controls`
+    Controls = b'C',
     /// site → its certificate and last advert
     Sites = b'm',
     /// invitation → the site that used it
@@ -51,7 +63,15 @@ impl Table {
     }
 }
 
+/// Longer than any key.
+const KEY_BYTES_MAX: usize = 96;
+
 impl Key {
+    /// Every key that begins with this one.
+    pub fn and_below(&self) -> RangeInclusive<Key> {
+        self.clone()..=self.clone().bytes(&[u8::MAX; KEY_BYTES_MAX])
+    }
+
     pub fn bytes(mut self, part: &[u8]) -> Self {
         self.0.extend(part);
         self
@@ -90,7 +110,7 @@ enveloped!(JobId, JobId, version 1, max KIB);
 
 /// Changes that reach the disk together or not at all. `None` removes a key.
 #[derive(Clone, Debug, Default)]
-pub struct Batch(pub std::collections::BTreeMap<Key, Option<Vec<u8>>>);
+pub struct Batch(pub BTreeMap<Key, Option<Vec<u8>>>);
 
 impl Batch {
     pub fn put<T: Enveloped>(&mut self, key: Key, record: &T) {
@@ -106,15 +126,24 @@ impl Batch {
 pub trait Records {
     type Error: From<codec::CodecError>;
 
-    /// The values whose keys begin with `prefix`, in key order.
-    fn values(&self, prefix: &Key) -> impl Iterator<Item = Result<Vec<u8>, Self::Error>>;
+    /// The values whose keys lie in this range, in key order.
+    fn values(&self, keys: RangeInclusive<Key>) -> impl Iterator<Item = Result<Vec<u8>, Self::Error>>;
 
+    /// The records whose keys begin with `prefix`.
     fn all<T: Enveloped>(&self, prefix: &Key) -> Result<Vec<T>, Self::Error> {
-        self.values(prefix).map(|value| Ok(codec::decode(&value?)?)).collect()
+        self.values(prefix.and_below()).map(|value| Ok(codec::decode(&value?)?)).collect()
     }
 
-    /// The record under a whole key.
     fn get<T: Enveloped>(&self, key: &Key) -> Result<Option<T>, Self::Error> {
-        self.values(key).next().map(|value| Ok(codec::decode(&value?)?)).transpose()
+        self.values(key.clone()..=key.clone()).next().map(|value| Ok(codec::decode(&value?)?)).transpose()
+    }
+}
+
+/// A store in memory, for simulations.
+impl Records for BTreeMap<Key, Vec<u8>> {
+    type Error = codec::CodecError;
+
+    fn values(&self, keys: RangeInclusive<Key>) -> impl Iterator<Item = Result<Vec<u8>, Self::Error>> {
+        self.range(keys).map(|(_, value)| Ok(value.clone()))
     }
 }

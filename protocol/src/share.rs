@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ids::{Label, ShareChoice, ShareName, User, Users},
-    resources::{CPUS, GPUS, MEMORY, Quantities, Resources, describe},
+    resources::{CPUS, MEMORY, Quantities, Resources, describe},
     spec::{Layout, Needs},
     time::describe_seconds,
 };
@@ -203,12 +203,12 @@ impl Share {
     }
 }
 
-/// CPUs and GPUs are capped, rounding down.
-pub fn lent(mut total: Quantities, percent: u8) -> Quantities {
-    for name in [CPUS, GPUS] {
-        total.set(name, total.get(name).saturating_mul(percent.into()) / 100);
-    }
+/// Rounded down. Memory is capped too, or one guest on one CPU could shut the site's own users out.
+pub fn lent(total: Quantities, percent: u8) -> Quantities {
     total
+        .iter()
+        .map(|(name, amount)| (name, (u128::from(amount) * u128::from(percent.min(100)) / 100) as u64))
+        .collect()
 }
 
 /// The shares that a job may go to, with what it would hold in each.

@@ -1,43 +1,64 @@
 //! A site: an origin and a host, which reach each other as they reach any other site.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
+    continuity::{Continuity, Stamp, restored_key},
+    controls::Controls,
     host::{Host, ManagerPolicy},
-    ids::{FederationId, JobId},
+    ids::{FederationId, JobId, SiteId},
     membership::Member,
-    message::Message,
+    message::{Body, Message},
     origin::{Origin, Peer, Submission},
-    record::Records,
+    record::{Counter, Records, Table},
     share::Share,
     step::{Effect, Event, Step},
-    time::Now,
+    time::{Moment, Now},
 };
 
 /// How often the node sends [`Event::Tick`].
 pub const TICK: Duration = Duration::from_millis(500);
+/// How long a start waits for silent members, any of which might show that the store is an old copy.
+const SETTLE_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Site {
     me: Member,
     origin: Origin,
     host: Host,
+    continuity: Continuity,
+    controls: Controls,
+    /// Until when work from before this start is held back, and the members heard from meanwhile.
+    settling: Option<(Moment, BTreeSet<SiteId>)>,
     step: Step,
+    ticked: bool,
 }
 
 impl Site {
-    /// Rebuilds a site from its records. The first commit repeats every effect still owed.
+    /// Rebuilds a site from its records. `boot` is random. Tell it of its peers before the first commit.
     pub fn restore<R: Records>(
         me: Member,
         federation: FederationId,
         policies: Vec<ManagerPolicy>,
+        boot: u64,
         records: &R,
         now: Now,
     ) -> Result<Self, R::Error> {
         let mut step = Step::default();
-        let origin = Origin::restore(me.id, records, now)?;
-        let host = Host::restore(me.clone(), federation, policies, records, &mut step)?;
-        let mut site = Self { me, origin, host, step };
-        site.describe_home();
+        let mut site = Self {
+            origin: Origin::restore(me.id, federation, records, now)?,
+            host: Host::restore(me.clone(), federation, records)?,
+            continuity: Continuity::restore(boot, records, &mut step.batch)?,
+            controls: records.get(&Table::Controls.key())?.unwrap_or_default(),
+            settling: Some((now.moment + SETTLE_WITHIN, BTreeSet::from([me.id]))),
+            me,
+            step,
+            ticked: false,
+        };
+        if records.get::<Counter>(&restored_key())?.is_some() {
+            site.recover(0, now);
+        }
+        site.apply_controls(now);
+        site.handle(Event::Policies(policies), now);
         site.handle(Event::Tick, now);
         Ok(site)
     }
@@ -51,53 +72,131 @@ impl Site {
         let step = &mut self.step;
         match event {
             Event::Tick => {
+                self.ticked = true;
                 self.origin.tick(now, step);
                 self.host.tick(now, step);
             }
-            Event::Received { from, message: Message::ToHost(message) } => {
-                self.host.receive(&from, message, now, step);
-            }
-            Event::Received { from, message: Message::ToOrigin(message) } => {
-                self.origin.receive(from.id, message, now, step);
-            }
+            Event::Received { from, message } => self.receive(&from, message, now),
+            Event::Echoed(stamp) if self.continuity.is_behind(&stamp) => self.recover(stamp.generation, now),
+            Event::Echoed(_) => {}
             Event::Linked(site) => {
+                step.outbox.push((site, Body::Hello));
                 self.origin.linked(site, now, step);
                 self.host.linked(site, now, step);
             }
             Event::Peer(peer) => self.origin.update_peer(peer),
+            Event::Revoked(member) => {
+                self.host.expel(member.id, now, step);
+                self.origin.expel(member);
+            }
             Event::Capacity(capacity) => {
                 self.host.update_capacity(capacity);
                 self.describe_home();
+            }
+            Event::Policies(policies) => {
+                self.host.update_policies(policies);
+                self.describe_home();
+            }
+            Event::Shortage(reason) => {
+                self.host.update_shortage(reason);
+                self.describe_home();
+            }
+            Event::Control(control) => {
+                self.controls.apply(control);
+                step.batch.put(Table::Controls.key(), &self.controls);
+                self.apply_controls(now);
             }
             Event::Origin(event) => self.origin.handle(event, now, step),
             Event::Host(attempt, event) => self.host.handle(attempt, event, now, step),
         }
     }
 
-    /// Finishes a step that covers every event since the last one.
-    pub fn commit(&mut self, now: Now) -> Step {
-        let mut outward = Vec::new();
-        // Home is asked first, so other sites hear only of what does not fit here. Its messages
-        // need not wait for the flush, because both ends are in the same atomic write.
+    fn receive(&mut self, from: &Member, message: Message, now: Now) {
+        self.handle(Event::Echoed(message.echo), now);
+        if let Some((_, heard)) = &mut self.settling {
+            heard.insert(from.id);
+        }
+        if self.continuity.hear(from.id, message.stamp) {
+            self.deliver(from, message.body, message.stamp.generation, now);
+        } else if message.body != Body::Hello {
+            self.step.outbox.push((from.id, Body::Hello));
+        }
+    }
+
+    fn deliver(&mut self, from: &Member, body: Body, generation: u64, now: Now) {
+        match body {
+            Body::Hello => {}
+            Body::ToHost(message) => self.host.receive(from, message, now, &mut self.step),
+            Body::ToOrigin(message) => self.origin.receive(from.id, generation, message, now, &mut self.step),
+        }
+    }
+
+    /// From here on, having no record of something does not mean that it did not happen.
+    fn recover(&mut self, known_generation: u64, now: Now) {
+        self.continuity.leap(known_generation);
+        self.step.batch.remove(restored_key());
+        self.step.effects.push(Effect::Restored);
+        self.origin.recover(now, &mut self.step);
+        self.host.recover(self.continuity.stamp.began, &mut self.step);
+    }
+
+    /// Finishes a step that covers every event since the last one, whose write `records` must hold.
+    pub fn commit<R: Records>(&mut self, records: &R, now: Now) -> Result<Step, R::Error> {
+        self.settle(now);
+        self.origin.conclude_recalls(records, now, &mut self.step)?;
+        self.host.answer_recalls(records, &mut self.step)?;
+        let mut outward = self.deal_with_home(now);
+        self.origin.ask_others(now, &mut self.step);
+        outward.append(&mut self.step.outbox);
+        self.origin.record_changes(records, now, &mut self.step)?;
+
+        let mut step = std::mem::take(&mut self.step);
+        let writes = !step.batch.0.is_empty();
+        if writes {
+            self.continuity.count_write(&mut step.batch);
+        }
+        if std::mem::take(&mut self.ticked) || writes {
+            self.continuity.save_heard(&mut step.batch);
+            for (key, value) in std::mem::take(&mut step.unhurried.0) {
+                step.batch.0.entry(key).or_insert(value);
+            }
+        }
+        self.step.unhurried = std::mem::take(&mut step.unhurried);
+        step.effects.extend(outward.into_iter().map(|(to, body)| Effect::Send {
+            to,
+            message: Message { stamp: self.continuity.stamp, echo: self.continuity.echo(to), body },
+        }));
+        Ok(step)
+    }
+
+    fn settle(&mut self, now: Now) {
+        let over = |(until, heard): &mut (Moment, BTreeSet<SiteId>)| {
+            *until <= now.moment || self.origin.members().all(|site| heard.contains(&site))
+        };
+        if self.settling.take_if(over).is_some() {
+            self.origin.resume(now);
+            self.host.resume(&mut self.step);
+        }
+    }
+
+    /// Home is asked first, so other sites hear only of what does not fit here. Its messages need
+    /// not wait for the flush, because both ends are in the same atomic write. Returns the others.
+    fn deal_with_home(&mut self, now: Now) -> Vec<(SiteId, Body)> {
+        let (me, mut outward) = (self.me.clone(), Vec::new());
         loop {
             self.origin.ask_home(now, &mut self.step);
             self.host.make_offers(now, &mut self.step);
-            if self.step.effects.is_empty() {
-                break;
+            if self.step.outbox.is_empty() {
+                return outward;
             }
-            for effect in std::mem::take(&mut self.step.effects) {
-                match effect {
-                    Effect::Send { to, message } if to == self.me.id => {
-                        self.handle(Event::Received { from: self.me.clone(), message }, now);
-                    }
-                    effect => outward.push(effect),
+            for (to, body) in std::mem::take(&mut self.step.outbox) {
+                if to == me.id {
+                    self.deliver(&me, body, self.continuity.stamp.generation, now);
+                } else {
+                    outward.push((to, body));
                 }
             }
         }
-        self.step.effects = outward;
-        self.origin.ask_others(now, &mut self.step);
-        self.origin.record_changes(now, &mut self.step);
-        std::mem::take(&mut self.step)
     }
 
     pub fn origin(&self) -> &Origin {
@@ -108,15 +207,32 @@ impl Site {
         &self.host
     }
 
+    pub fn controls(&self) -> &Controls {
+        &self.controls
+    }
+
+    /// As of the last commit.
+    pub fn stamp(&self) -> Stamp {
+        self.continuity.stamp
+    }
+
     pub fn shares(&self) -> Vec<Share> {
         self.host.shares()
     }
 
+    /// Drops the receipts for these awards of an origin.
+    pub fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64]) {
+        self.host.drop_receipts(origin, sequences, &mut self.step);
+    }
+
+    fn apply_controls(&mut self, now: Now) {
+        self.host.update_controls(self.controls.clone(), now, &mut self.step);
+        self.origin.update_controls(self.controls.clone());
+        self.describe_home();
+    }
+
     fn describe_home(&mut self) {
-        self.origin.update_peer(Peer {
-            member: self.me.clone(),
-            shares: Some(self.shares()),
-            reachable: true,
-        });
+        let shares = Some(self.shares());
+        self.origin.update_peer(Peer { member: self.me.clone(), shares, reachable: true });
     }
 }

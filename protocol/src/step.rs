@@ -1,16 +1,18 @@
 //! What goes into a site's state machines, and what comes out.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
+    continuity::Stamp,
+    controls::Control,
     files::Blob,
-    host::Capacity,
-    ids::{AttemptId, JobId, Label, ShareName, SiteId, UserName},
+    host::{Capacity, ManagerPolicy},
+    ids::{AttemptId, JobId, ShareName, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
-    message::Message,
-    origin::{Destination, Peer},
-    outcome::{Kill, Report, Span},
+    message::{Body, Message},
+    origin::{Archive, Destination, Peer},
+    outcome::{Kill, Report},
     record::Batch,
     resources::Quantities,
     signed::Signed,
@@ -32,6 +34,15 @@ pub enum Event {
     Peer(Peer),
     /// A driver has looked at its batch system.
     Capacity(Capacity),
+    /// Another site holds an advert of this one, with this stamp.
+    Echoed(Stamp),
+    /// A site is no longer a member.
+    Revoked(Member),
+    /// The site file has been read again.
+    Policies(Vec<ManagerPolicy>),
+    Control(Control),
+    /// Why there is no room on disk for new work, or that there is.
+    Shortage(Option<String>),
     Origin(OriginEvent),
     Host(AttemptId, HostEvent),
 }
@@ -41,6 +52,13 @@ pub enum OriginEvent {
     Cancel {
         job: JobId,
         indices: IndexSet,
+    },
+    /// Stop waiting for these hosts, and for the doubt left by a restore. What they hold is
+    /// cancelled or, with `rerun`, placed again.
+    Abandon {
+        job: JobId,
+        hosts: BTreeSet<SiteId>,
+        rerun: bool,
     },
     /// The owner has these elements' outputs, so the node need not write them.
     Fetched {
@@ -70,11 +88,20 @@ pub enum CollectError {
 
 #[derive(Debug)]
 pub enum HostEvent {
-    Staged(Result<(), String>),
+    Staged(Result<Tally, String>),
+    /// The batch system's own name for it.
+    Named(String),
     Observed(BatchState),
     /// The batch system could not be asked. The attempt stays as it was.
     Unobserved(String),
     Sealed(Report),
+    Cleaned,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Tally {
+    pub files: u64,
+    pub bytes: u64,
 }
 
 /// What a batch system says of an attempt.
@@ -108,29 +135,22 @@ pub enum Effect {
     /// Write outputs to the submit directory. Answered by [`OriginEvent::Landed`].
     Land(Landing),
     /// Fetch the inputs and make the attempt's directory. Answered by [`HostEvent::Staged`].
-    Stage(Box<Assignment>),
+    Stage(Arc<Assignment>),
     /// Hand the runner to the batch system, then watch it. Answered by [`HostEvent::Observed`].
-    Submit(Box<Assignment>),
+    Submit(Arc<Assignment>),
     /// Look for a runner that was perhaps handed over before a restart.
-    Watch {
-        attempt: AttemptId,
-        manager: Label,
-    },
-    /// Tell the runner to stop, and compete for its claim. `all` says that it is wholly cancelled.
+    Watch(Arc<Assignment>),
+    /// Tell the runner to stop, and compete for its claim.
     Stop {
-        attempt: AttemptId,
-        manager: Label,
+        assignment: Arc<Assignment>,
         cancel: IndexSet,
-        all: bool,
     },
     /// Fence off what has not started and read what has. Answered by [`HostEvent::Sealed`].
-    Seal {
-        attempt: AttemptId,
-        manager: Label,
-        indices: IndexSet,
-    },
-    /// Remove the attempt's directory.
-    Clean(AttemptId),
+    Seal(Arc<Assignment>),
+    /// Remove the attempt's directory. Answered by [`HostEvent::Cleaned`].
+    Clean(Arc<Assignment>),
+    /// The site has found that its store is an old copy.
+    Restored,
 }
 
 /// An attempt as its host runs it.
@@ -148,6 +168,8 @@ pub struct Assignment {
     pub machines: u32,
     /// The account to run it as, if not the node's own.
     pub account: Option<UserName>,
+    /// For a pool account: when it became this owner's. Nothing of its earlier users may remain.
+    pub tenancy: Option<Timestamp>,
     /// The limit for each element: the job's own, or else the share's.
     pub time_seconds: Option<u64>,
     /// The limit to ask of the batch system, which covers the whole attempt.
@@ -160,9 +182,8 @@ pub struct Assignment {
 pub struct Landing {
     pub attempt: AttemptId,
     pub destination: Destination,
-    pub submitted: Timestamp,
-    /// Each element's index and archive.
-    pub archives: Vec<(u32, Span)>,
+    pub spec: Signed<Spec>,
+    pub archives: Vec<Archive>,
 }
 
 /// One atomic write, and the effects that wait for it.
@@ -170,4 +191,8 @@ pub struct Landing {
 pub struct Step {
     pub batch: Batch,
     pub effects: Vec<Effect>,
+    /// They become effects once the write that they follow has its generation.
+    pub(crate) outbox: Vec<(SiteId, Body)>,
+    /// Changes that a crash may undo, and that so need no flush of their own.
+    pub(crate) unhurried: Batch,
 }

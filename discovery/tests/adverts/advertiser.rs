@@ -3,18 +3,18 @@ use std::time::Duration;
 use gridmoot_discovery::advert::{LIFETIME, Sequence};
 use gridmoot_protocol::{share::Share, time::Moment};
 
-use crate::{advertiser, at, share};
+use crate::{began, advertiser, at, share};
 
 /// The tenths of a second, up to `ticks`, at which an advert goes out.
 fn published(ticks: u64, share_at: impl Fn(u64) -> Share) -> Vec<u64> {
-    let mut advertiser = advertiser(1);
+    let mut advertiser = advertiser();
     let moment = |tick| Moment(Duration::from_millis(100 * tick));
-    (0..=ticks).filter(|tick| advertiser.next(vec![share_at(*tick)], moment(*tick)).is_some()).collect()
+    (0..=ticks).filter(|tick| advertiser.next(vec![share_at(*tick)], began(1), moment(*tick)).is_some()).collect()
 }
 
 #[test]
 fn a_site_with_no_shares_announces_itself_at_once() {
-    assert_eq!(advertiser(3).next(vec![], at(0)).unwrap().sequence, Sequence { start: 3, count: 1 });
+    assert_eq!(advertiser().next(vec![], began(3), at(0)).unwrap().sequence, Sequence { start: 3, count: 1 });
 }
 
 #[test]
@@ -39,8 +39,8 @@ fn a_change_of_policy_goes_out_at_once() {
 
 #[test]
 fn each_advert_outranks_the_last_even_across_a_restart() {
-    let mut before = advertiser(1);
-    let mut sequences = [0, 30, 60].map(|second| before.next(vec![], at(second)).unwrap().sequence).to_vec();
-    sequences.push(advertiser(2).next(vec![], at(0)).unwrap().sequence);
+    let mut before = advertiser();
+    let mut sequences = [0, 30, 60].map(|second| before.next(vec![], began(1), at(second)).unwrap().sequence).to_vec();
+    sequences.push(advertiser().next(vec![], began(2), at(0)).unwrap().sequence);
     assert!(sequences.is_sorted_by(|a, b| a < b), "{sequences:?}");
 }

@@ -31,8 +31,7 @@ fn founding() -> Founding {
 
 fn card(advert: &Advert) -> Card {
     let member = Member { id: south(), name: "south".parse().unwrap() };
-    Card {
-        certificate: founding().certify(&key(ADMIN), &member),
+    Card { revocation: None, certificate: founding().certify(&key(ADMIN), &member),
         advert: Some(key(SOUTH).sign(founding().id(), advert).unwrap()),
     }
 }

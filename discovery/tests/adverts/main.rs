@@ -35,12 +35,16 @@ fn share(lend_percent: u8, free_cpus: u64) -> Share {
     }
 }
 
-fn advertiser(start: u64) -> Advertiser {
-    Advertiser::new(start, vec!["south.example:7410".into()], "1.0".into())
+fn advertiser() -> Advertiser {
+    Advertiser::new(vec!["south.example:7410".into()], "1.0".into())
+}
+
+fn began(began: u64) -> gridmoot_protocol::continuity::Stamp {
+    gridmoot_protocol::continuity::Stamp { began, ..Default::default() }
 }
 
 fn advert(start: u64, count: u64, share: Share) -> Advert {
-    let mut advert = advertiser(start).next(vec![share], at(0)).unwrap().clone();
+    let mut advert = advertiser().next(vec![share], began(start), at(0)).unwrap().clone();
     advert.sequence.count = count;
     advert
 }

@@ -7,13 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gridmoot_protocol::{
-    codec::{self, KIB},
-    enveloped,
-    index_set::IndexSet,
-    outcome::LogStream,
-};
-use serde::{Deserialize, Serialize};
+use gridmoot_protocol::{codec, index_set::IndexSet, outcome::LogStream};
 
 use crate::{Plan, workspace::remove_tree};
 
@@ -26,12 +20,6 @@ pub(crate) enum Claimant {
     Runner,
     Withdrawal,
 }
-
-/// Start no more elements, and kill the running one if it is among these.
-#[derive(Debug, Serialize, Deserialize)]
-struct StopOrder(IndexSet);
-
-enveloped!(StopOrder, StopOrder, version 1, max 64 * KIB);
 
 impl AttemptDirectory {
     /// Only the node makes the directory, and only before it hands the runner over.
@@ -50,17 +38,20 @@ impl AttemptDirectory {
         }
     }
 
-    /// Returns whether the attempt was withdrawn before any of it started.
+    /// Orders that no more elements start, and that these are killed. Returns whether the attempt
+    /// was withdrawn before any of it started. The orders are empty files, which a full disk can hold.
     pub fn stop(&self, cancel: &IndexSet) -> io::Result<bool> {
-        let draft = self.0.join("stop.new");
-        fs::write(&draft, codec::encode(&StopOrder(cancel.clone())))?;
-        fs::rename(draft, self.0.join("stop"))?;
+        let orders = cancel.iter().map(|index| format!("cancel.{index}")).chain(["stop".to_owned()]);
+        orders.map(|name| File::create(self.0.join(name))).try_for_each(|made| made.map(drop))?;
         Ok(self.fence(0)? == Claimant::Withdrawal)
     }
 
-    pub(crate) fn stop_order(&self) -> Option<IndexSet> {
-        let order: StopOrder = codec::decode(&fs::read(self.0.join("stop")).ok()?).ok()?;
-        Some(order.0)
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.0.join("stop").exists()
+    }
+
+    pub(crate) fn is_cancelled(&self, index: u32) -> bool {
+        self.0.join(format!("cancel.{index}")).exists()
     }
 
     /// Returns whether this call took the claim. Making a link is atomic even on NFS, and the

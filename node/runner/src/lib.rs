@@ -6,8 +6,10 @@
 
 mod bundle;
 mod directory;
+mod disk;
 mod filter;
 mod gpus;
+mod ipc;
 mod journal;
 mod logs;
 mod mounts;

@@ -29,8 +29,17 @@ const SYSTEM: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/sys/devices/system"];
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 /// Secrets of batch systems that the node's account can often read.
-const ALWAYS_HIDDEN: [&str; 5] =
-    ["/etc/munge", "/etc/slurm", "/etc/condor", "/etc/grid-security", "/etc/gridmoot"];
+const ALWAYS_HIDDEN: [&str; 9] = [
+    "/etc/munge",
+    "/etc/slurm",
+    "/etc/slurm-llnl",
+    "/usr/local/etc/munge",
+    "/usr/local/etc/slurm",
+    "/usr/local/etc/slurmdbd.conf",
+    "/etc/condor",
+    "/etc/grid-security",
+    "/etc/gridmoot",
+];
 /// Where the new root is put together. Covering it is harmless, since the sources are already open.
 const STAGE: &str = "/tmp";
 
@@ -150,8 +159,11 @@ impl View {
             .context("cannot forbid nested user namespaces")?;
         make_read_only()?;
         for path in self.hidden.iter().filter(|path| path.exists()) {
-            mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::MS_RDONLY, Some("mode=000"))
-                .with_context(|| format!("cannot hide {}", path.display()))?;
+            match path.is_dir() {
+                true => mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::MS_RDONLY, Some("mode=000")),
+                false => mount(Some("/dev/null"), path, NONE, MsFlags::MS_BIND, NONE),
+            }
+            .with_context(|| format!("cannot hide {}", path.display()))?;
         }
         Ok(())
     }

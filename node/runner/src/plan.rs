@@ -35,11 +35,14 @@ pub struct Confinement {
     pub hide: Vec<PathBuf>,
 }
 
-/// The most that one element may send home.
+/// The most that one element may write and send home.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
     pub log_bytes: u64,
     pub output_bytes: u64,
+    pub disk_bytes: Option<u64>,
+    /// The spool's free space that jobs are not to use up.
+    pub min_free: u64,
 }
 
 impl Plan {

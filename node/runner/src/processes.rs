@@ -1,6 +1,6 @@
 //! The processes below this one: how much memory they hold, and how to end them all.
 
-use std::{collections::BTreeMap, fs, io};
+use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt};
 
 use nix::{
     errno::Errno,
@@ -49,9 +49,10 @@ fn descendants() -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
-/// Whether the job holds more than `limit` bytes, counting `in_shm` for its files in `/dev/shm`.
-pub(crate) fn exceed(limit: u64, in_shm: u64) -> io::Result<bool> {
+/// Whether the job holds more than `limit` bytes, counting `in_ipc` for its shared memory objects.
+pub(crate) fn exceed(limit: u64, in_ipc: u64) -> io::Result<bool> {
     let processes = descendants()?;
+    let in_shm = in_ipc + in_memory_files(&processes);
     let over = |private: u64, shared: u64| private + shared.max(in_shm) > limit;
     if !over(processes.iter().map(|p| p.private).sum(), processes.iter().map(|p| p.shared).sum()) {
         return Ok(false);
@@ -66,6 +67,17 @@ pub(crate) fn exceed(limit: u64, in_shm: u64) -> io::Result<bool> {
         shared += bytes("Pss_Shmem:").unwrap_or(process.shared);
     }
     Ok(over(private, shared))
+}
+
+/// What `memfd_create` holds, which shows in no process's size until it is mapped.
+fn in_memory_files(processes: &[Process]) -> u64 {
+    let open = processes.iter().filter_map(|process| fs::read_dir(format!("/proc/{}/fd", process.pid)).ok());
+    let paths = open.flatten().flatten().map(|descriptor| descriptor.path());
+    let in_memory =
+        paths.filter(|path| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:")));
+    let files =
+        in_memory.filter_map(|path| path.metadata().ok()).map(|file| (file.ino(), file.blocks() * 512));
+    BTreeMap::from_iter(files).into_values().sum()
 }
 
 pub(crate) fn signal_all(signal: Signal) -> io::Result<()> {

@@ -25,6 +25,7 @@ use crate::{
     AttemptDirectory, Confinement, Plan,
     bundle::Bundle,
     directory::Claimant,
+    disk::Scales,
     gpus::Gpus,
     journal::{Entry, Journal},
     logs::Log,
@@ -161,7 +162,7 @@ impl<'a> Lane<'a> {
 
     fn must_stop(&mut self) -> io::Result<bool> {
         self.ending |= self.signals.read_signal()?.is_some();
-        Ok(self.ending || self.directory.stop_order().is_some())
+        Ok(self.ending || self.directory.is_stopped())
     }
 
     fn execute(&mut self, index: u32, journal: &Journal) -> anyhow::Result<ElementResult> {
@@ -190,6 +191,7 @@ impl<'a> Lane<'a> {
         self.sandbox.order(&Order::Run(self.steps(index)))?;
         let clock = Instant::now();
         let (mut next_look, mut next_beat) = (LOOK_EVERY, BEAT_EVERY);
+        let mut scales = Scales::new(self.directory, self.plan.limits);
         // Why the element is being stopped, and since when.
         let mut stopping: Option<(Ending, Duration)> = None;
         loop {
@@ -228,7 +230,8 @@ impl<'a> Lane<'a> {
                 }
                 Some(_) => {}
                 None => {
-                    stopping = self.reason_to_stop(index, elapsed).map(|why| (why, elapsed));
+                    let why = self.reason_to_stop(index, elapsed).or_else(|| scales.overdraft(elapsed));
+                    stopping = why.map(|why| (why, elapsed));
                     stopping.iter().try_for_each(|_| self.sandbox.order(&Order::Terminate))?;
                 }
             }
@@ -236,7 +239,7 @@ impl<'a> Lane<'a> {
     }
 
     fn reason_to_stop(&self, index: u32, elapsed: Duration) -> Option<Ending> {
-        if self.directory.stop_order().is_some_and(|cancel| cancel.contains(index)) {
+        if self.directory.is_cancelled(index) {
             return Some(Ending::Cancelled);
         }
         let limit = self.plan.assignment.time_seconds.filter(|seconds| elapsed.as_secs() >= *seconds);

@@ -84,7 +84,7 @@ impl Sandbox {
             logs: [stdout_writer, stderr_writer],
             work: if confined { mounts::WORK.into() } else { setup.directory.work() },
             memory: setup.memory,
-            shm: confined.then(|| mounts::SHM.into()),
+            confined,
         };
         let runner_end = channel.as_raw_fd();
         let inner = Box::new(|| {

@@ -31,8 +31,7 @@ pub fn seal(directory: &AttemptDirectory, indices: &IndexSet) -> io::Result<Seal
     if !directory.0.try_exists()? {
         // No record is not the same as never having run.
         let reason = format!("its directory {} has gone from the host", directory.0.display());
-        let results = indices.iter().map(|index| ElementResult::bare(index, Ending::Lost(brief(&reason))));
-        return Ok(Sealing::Done(Report { results: results.collect(), ..Report::default() }));
+        return Ok(Sealing::Done(Report::lost(indices, &reason)));
     }
     let record = Record::read(directory)?;
     let stamps = [directory.journal(), directory.bundle()].map(|path| {

@@ -27,13 +27,12 @@ use nix::{
         resource::{UsageWho, getrusage},
         signal::{SigSet, Signal},
         signalfd::{SfdFlags, SignalFd},
-        statvfs::statvfs,
         time::TimeValLike,
     },
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{processes, workspace};
+use crate::{ipc, processes};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -63,8 +62,7 @@ pub(crate) struct Supervisor {
     pub work: PathBuf,
     /// Zero means no limit.
     pub memory: u64,
-    /// The sandbox's own `/dev/shm`.
-    pub shm: Option<PathBuf>,
+    pub confined: bool,
 }
 
 impl Supervisor {
@@ -97,7 +95,9 @@ impl Supervisor {
                 }
             }
             self.tell(&News::Done { ending, cpu: cpu_used()?.saturating_sub(cpu_before) })?;
-            self.shm.iter().try_for_each(|shm| workspace::empty(shm))?;
+            if self.confined {
+                ipc::clear()?;
+            }
         }
     }
 
@@ -115,7 +115,8 @@ impl Supervisor {
                 return Ok((ending, stopped));
             }
             if started.elapsed() >= next_weighing {
-                if self.memory > 0 && processes::exceed(self.memory, self.bytes_in_shm()?)? {
+                let in_ipc = if self.confined { ipc::bytes()? } else { 0 };
+                if self.memory > 0 && processes::exceed(self.memory, in_ipc)? {
                     return Ok((Ending::OutOfMemory { limit: self.memory }, stopped));
                 }
                 // Often at first, when a job takes its memory, and seldom once it has settled.
@@ -150,12 +151,6 @@ impl Supervisor {
         let child = command.spawn();
         (blocked | Signal::SIGCHLD).thread_block()?;
         Ok(child.map(|child| child.id()).map_err(|error| explain(&words[0], &self.work, &error)))
-    }
-
-    fn bytes_in_shm(&self) -> io::Result<u64> {
-        let Some(shm) = &self.shm else { return Ok(0) };
-        let usage = statvfs(shm)?;
-        Ok((usage.blocks() - usage.blocks_free()) * usage.fragment_size())
     }
 }
 

@@ -12,9 +12,8 @@ use std::{
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use glob::{MatchOptions, Pattern};
 use gridmoot_protocol::{
-    files::{Entry, FILES_MAX, Manifest, RelativePath, Source},
+    files::{Entry, FILES_MAX, Manifest, OutputFilter, RelativePath, Source},
     spec::Spec,
 };
 
@@ -24,7 +23,7 @@ pub(crate) struct Workspace<'a> {
     root: PathBuf,
     plan: &'a Plan,
     manifest: Manifest,
-    named: Vec<(&'a RelativePath, Option<Pattern>)>,
+    filter: OutputFilter,
     /// Each input as it was laid out, which spares hashing the untouched ones again.
     stamps: BTreeMap<RelativePath, Stamp>,
 }
@@ -62,9 +61,9 @@ pub(crate) struct Outputs {
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(root: PathBuf, plan: &'a Plan, spec: &'a Spec) -> anyhow::Result<Self> {
-        let named = spec.outputs.iter().map(|name| (name, Pattern::new(name.as_str()).ok())).collect();
-        Ok(Self { root, plan, manifest: plan.manifest(spec)?, named, stamps: BTreeMap::new() })
+    pub fn new(root: PathBuf, plan: &'a Plan, spec: &Spec) -> anyhow::Result<Self> {
+        let filter = OutputFilter::new(&spec.outputs);
+        Ok(Self { root, plan, manifest: plan.manifest(spec)?, filter, stamps: BTreeMap::new() })
     }
 
     /// Copies the inputs, so that no job can write to the cache.
@@ -99,7 +98,7 @@ impl<'a> Workspace<'a> {
         if let Err(error) = self.gather(&mut outputs, &mut matched) {
             outputs.problem = Some(format!("its outputs are incomplete: {error}"));
         }
-        let missing = self.named.iter().map(|(name, _)| *name).find(|name| !matched.contains(name));
+        let missing = self.filter.named().find(|name| !matched.contains(name));
         if let (None, Some(name)) = (&outputs.problem, missing) {
             outputs.problem = Some(format!("it did not create the output {name}"));
             outputs.only_missing = true;
@@ -108,7 +107,12 @@ impl<'a> Workspace<'a> {
         outputs
     }
 
-    fn gather(&self, outputs: &mut Outputs, matched: &mut BTreeSet<&'a RelativePath>) -> io::Result<()> {
+    fn gather<'s>(
+        &'s self,
+        outputs: &mut Outputs,
+        matched: &mut BTreeSet<&'s RelativePath>,
+    ) -> io::Result<()> {
+        let (by_name, mut left_behind) = (self.filter.named().len() > 0, (0, None));
         let mut bytes_left = self.plan.limits.output_bytes;
         // Each directory, with whether it lies within a named output.
         let mut directories = vec![(self.root.clone(), false)];
@@ -116,24 +120,30 @@ impl<'a> Workspace<'a> {
             open_up(&directory, &directory.symlink_metadata()?)?;
             for entry in fs::read_dir(&directory)? {
                 let entry = entry?;
-                if self.named.is_empty() && entry.file_name().as_encoded_bytes().starts_with(b".") {
+                if !by_name && entry.file_name().as_encoded_bytes().starts_with(b".") {
                     continue;
                 }
                 let (path, metadata) = (entry.path(), entry.metadata()?);
                 let relative = path.strip_prefix(&self.root).expect("the walk starts there");
                 let name: RelativePath = relative.to_string_lossy().parse().map_err(io::Error::other)?;
-                let names: Vec<&RelativePath> = self.names_matching(&name).collect();
+                let names: Vec<&RelativePath> = self.filter.names_matching(&name).collect();
                 let named = within_named || !names.is_empty();
                 if metadata.is_dir() {
                     directories.push((path.clone(), named));
                 }
-                if !named && (!self.named.is_empty() || self.is_unchanged_input(&name, &path, &metadata)?) {
+                if !named && (by_name || self.is_unchanged_input(&name, &path, &metadata)?) {
                     continue;
                 }
                 if !metadata.is_dir() && !metadata.is_file() {
-                    outputs.remark.get_or_insert(format!(
-                        "{name} is a link or a special file, and was not brought home"
-                    ));
+                    left_behind.0 += 1;
+                    outputs.remark = Some(match (left_behind.1.get_or_insert(name), left_behind.0) {
+                        (first, 1) => {
+                            format!("{first} is a link or a special file, and was not brought home")
+                        }
+                        (first, all) => {
+                            format!("{all} links or special files were not brought home, such as {first}")
+                        }
+                    });
                     continue;
                 }
                 if relative.to_str().is_none() {
@@ -162,19 +172,6 @@ impl<'a> Workspace<'a> {
             }
         }
         Ok(())
-    }
-
-    fn names_matching(&self, name: &RelativePath) -> impl Iterator<Item = &'a RelativePath> {
-        let as_in_a_shell = MatchOptions {
-            require_literal_separator: true,
-            require_literal_leading_dot: true,
-            case_sensitive: true,
-        };
-        let matching = self.named.iter().filter(move |(named, pattern)| {
-            *named == name
-                || pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name.as_str(), as_in_a_shell))
-        });
-        matching.map(|(named, _)| *named)
     }
 
     fn is_unchanged_input(&self, name: &RelativePath, path: &Path, metadata: &Metadata) -> io::Result<bool> {

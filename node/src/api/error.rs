@@ -33,6 +33,12 @@ impl ApiError {
 
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
+        if crate::daemon::disk::is_full(&error) {
+            return Self::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                format!("the site cannot store this: {error}. Tell its admin"),
+            );
+        }
         tracing::error!("a request failed: {error}");
         Self::new(
             StatusCode::INTERNAL_SERVER_ERROR,

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     blocking,
-    daemon::Node,
+    daemon::{Node, disk::Space},
     files::receive::{Incoming, ReceiveError, receive},
 };
 
@@ -47,11 +47,12 @@ pub async fn missing(
     caller: Caller,
     JsonBody(contents): JsonBody<Vec<Content>>,
 ) -> Result<Json<Vec<Content>>, ApiError> {
+    super::submit::check_room(&node)?;
     let shelf = node.places.inputs_of(&caller.name);
     blocking(move || {
         let mut missing = Vec::new();
         for content in contents {
-            if !shelf.has(blob(&content)?) {
+            if !shelf.renew(blob(&content)?) {
                 missing.push(content);
             }
         }
@@ -66,6 +67,7 @@ pub async fn upload(
     caller: Caller,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
+    super::submit::check_room(&node)?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     blocking(move || {
         let mut body = BufReader::new(body);
@@ -76,6 +78,19 @@ pub async fn upload(
         let blobs: Vec<Blob> = contents.iter().map(blob).collect::<Result<_, _>>()?;
         if BTreeSet::from_iter(blobs.iter().map(|blob| blob.digest)).len() < blobs.len() {
             return Err(ApiError::invalid("the list names some contents twice"));
+        }
+        let bytes = blobs.iter().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
+        let storage = &node.settings().storage;
+        Space::at(&node.places.files, storage.min_free)?.check_room(bytes)?;
+        if let Some(quota) = storage.files_quota.filter(|quota| bytes > *quota / 100) {
+            node.janitor.wake();
+            if bytes > quota {
+                let message = format!(
+                    "the inputs are larger than the site's whole quota of {}",
+                    bytesize::ByteSize(quota)
+                );
+                return Err(ApiError::new(StatusCode::INSUFFICIENT_STORAGE, message));
+            }
         }
         let (shelf, drafts) =
             (node.places.inputs_of(&caller.name), tempfile::tempdir_in(node.places.uploads())?);

@@ -1,6 +1,6 @@
 //! Listing, following and cancelling jobs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -9,9 +9,9 @@ use axum::{
     response::Response,
 };
 use gridmoot_protocol::{
-    ids::JobId,
+    ids::{JobId, SiteId},
     index_set::IndexSet,
-    origin::{Element, JobRecord, JobState},
+    origin::{Element, JobRecord, JobState, Phase},
     outcome::Ending,
     record::{Records, Table},
     step::{Event, OriginEvent},
@@ -22,14 +22,20 @@ use super::{
     error::{ApiError, JsonBody, Parameters, field},
     status::{Job, Sighting, json_time},
     stream_lines,
-    types::{ElementStatus, JobStatus, Page, PageQuery, Selection},
+    submit::site_ids,
+    types::{Abandonment, ElementStatus, JobStatus, Page, PageQuery, Removal, Selection},
 };
-use crate::{blocking, daemon::Node, store::Store};
+use crate::{
+    blocking,
+    daemon::{Core, Node, janitor},
+    store::Store,
+};
 
 const PAGE_DEFAULT: usize = 100;
 const PAGE_MAX: usize = 1000;
 /// A site that goes out of reach changes what a job's status says, without changing the job.
 const WATCH_LOOK_EVERY: Duration = Duration::from_secs(2);
+const TRANSFER_LOOK_EVERY: Duration = Duration::from_millis(200);
 const ARRAY_UPDATES_EVERY: Duration = Duration::from_millis(25);
 
 type Answer<T> = Result<Json<T>, ApiError>;
@@ -70,7 +76,7 @@ pub async fn list(
         let mut items = Vec::new();
         for id in ids {
             if let Some(submitted) = node.store.get(&Table::Specs.key().job(id))? {
-                items.push(sighting.status(&node.store, &Job::from_record(&node, submitted)?)?);
+                items.push(sighting.status(&node, &Job::from_record(&node, submitted)?)?);
             }
         }
         let next = first_of_next.map(|id| job_number(&node.store, id)).transpose()?.flatten();
@@ -104,13 +110,18 @@ pub async fn watch(
             if last.as_ref() != Some(&status) {
                 lines.send(&status).await;
             }
+            let moving = status.elements.staging + status.elements.returning > 0;
             if last.insert(status).state.is_final() {
                 return Ok(());
             }
             if job.spec.array.is_some() {
                 tokio::time::sleep(ARRAY_UPDATES_EVERY).await;
             }
-            let _ = tokio::time::timeout(WATCH_LOOK_EVERY, changes.changed()).await;
+            let _ = tokio::time::timeout(
+                if moving { TRANSFER_LOOK_EVERY } else { WATCH_LOOK_EVERY },
+                changes.changed(),
+            )
+            .await;
         }
     }))
 }
@@ -141,6 +152,67 @@ pub async fn cancel(
     apply(&node, &job, OriginEvent::Cancel { job: job.id, indices }).await
 }
 
+/// Stops waiting for the hosts that are out of reach, or for the one named, or for the job's only one.
+pub async fn abandon(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+    JsonBody(Abandonment { site, rerun }): JsonBody<Abandonment>,
+) -> Answer<JobStatus> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let (view, named) = (job.view(&node).await?, site_ids(&node, site.as_slice()).await?);
+    let at_hosts = view.attempts.iter().filter(|placed| !matches!(placed.phase, Phase::Landing(_)));
+    let all: BTreeSet<SiteId> = at_hosts.map(|placed| placed.host).collect();
+    let silent = |core: &Core| {
+        BTreeSet::from_iter(
+            core.site.origin().peers().filter(|peer| !peer.reachable).map(|peer| peer.member.id),
+        )
+    };
+    let held = view.record.hold.is_some() && !view.record.waiting.is_empty();
+    let mut hosts = &all & &if site.is_some() { named } else { node.engine.read(silent).await };
+    if hosts.is_empty() && !held {
+        let refusal = match (&site, all.len()) {
+            _ if view.state().is_final() => format!("has already {}", view.state()),
+            (Some(site), _) => format!("has nothing at {site}"),
+            (None, 0) => "is at no host: `gridmoot cancel` ends it".to_owned(),
+            (None, 1) => String::new(),
+            (None, _) => {
+                "is at several hosts, all in reach: name one with --site, or use `gridmoot cancel`".to_owned()
+            }
+        };
+        if !refusal.is_empty() {
+            return Err(ApiError::new(StatusCode::CONFLICT, format!("job {} {refusal}", job.id)));
+        }
+        hosts = all;
+    }
+    tracing::info!(job = %job.id, by = %caller.name, rerun, "abandoning");
+    apply(&node, &job, OriginEvent::Abandon { job: job.id, hosts, rerun }).await
+}
+
+/// Removes a finished job with its logs, and with any outputs that have not been fetched.
+pub async fn remove(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+    Parameters(Removal { force }): Parameters<Removal>,
+) -> Answer<JobStatus> {
+    let job = Job::find(&node, &caller, &job).await?;
+    let (id, status) = (job.id, job.status(&node).await?);
+    let refusal = match () {
+        () if !status.state.is_final() => format!("job {id} is {}: cancel it first", status.state),
+        () if status.unfetched && !force => {
+            format!("job {id} has outputs that nobody has fetched: `gridmoot fetch` them, or add --force")
+        }
+        () => {
+            return janitor::remove_job(&node, job.view(&node).await?.record)
+                .await
+                .map(|()| Json(status))
+                .map_err(Into::into);
+        }
+    };
+    Err(ApiError::new(StatusCode::CONFLICT, refusal))
+}
+
 /// The caller has these elements' outputs, so the node stops trying to write them.
 pub async fn fetched(
     State(node): State<Arc<Node>>,
@@ -153,7 +225,7 @@ pub async fn fetched(
     apply(&node, &job, OriginEvent::Fetched { job: job.id, indices }).await
 }
 
-async fn apply(node: &Node, job: &Job, event: OriginEvent) -> Answer<JobStatus> {
+async fn apply(node: &Arc<Node>, job: &Job, event: OriginEvent) -> Answer<JobStatus> {
     node.engine.change(|core, now| core.handle(Event::Origin(event), now)).await;
     job.status(node).await.map(Json)
 }

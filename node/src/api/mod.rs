@@ -1,5 +1,7 @@
 //! The HTTP API, on a Unix socket and on loopback. The command line uses nothing else.
 
+pub(crate) mod admin;
+pub(crate) mod audit;
 mod caller;
 mod error;
 mod files;
@@ -84,13 +86,17 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/files/missing", post(files::missing))
         .route("/v1/jobs", get(jobs::list).post(submit::submit))
         .route("/v1/jobs/check", post(submit::check))
-        .route("/v1/jobs/{job}", get(jobs::status))
+        .route("/v1/jobs/{job}", get(jobs::status).delete(jobs::remove))
+        .route("/v1/jobs/{job}/abandon", post(jobs::abandon))
         .route("/v1/jobs/{job}/watch", get(jobs::watch))
         .route("/v1/jobs/{job}/cancel", post(jobs::cancel))
         .route("/v1/jobs/{job}/fetched", post(jobs::fetched))
         .route("/v1/jobs/{job}/logs", get(logs::stream))
         .route("/v1/jobs/{job}/elements", get(jobs::elements))
         .route("/v1/jobs/{job}/elements/{index}/outputs", get(files::outputs))
+        .route("/v1/admin/orders", get(admin::orders).post(admin::order))
+        .route("/v1/admin/audit", get(audit::list))
+        .route("/v1/admin/backup", get(admin::backup))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such path in the API"))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
 }

@@ -23,6 +23,7 @@ pub async fn list(State(node): State<Arc<Node>>, _: Caller) -> Json<Vec<SiteStat
     let describe = |listing: gridmoot_discovery::directory::Listing| {
         let state = match listing.member.id == node.identity.me.id {
             true => SiteState::Home,
+            false if listing.is_revoked() => SiteState::Revoked,
             false if listing.is_reachable(now) => SiteState::Up,
             false => SiteState::Unreachable,
         };

@@ -15,7 +15,7 @@ use gridmoot_protocol::{
 use super::{
     caller::Caller,
     error::ApiError,
-    types::{JobStatus, SiteVerdict, amounts},
+    types::{JobStatus, SiteVerdict, Transfer, amounts},
 };
 use crate::{
     blocking,
@@ -92,17 +92,17 @@ impl Job {
         }
     }
 
-    pub async fn status(&self, node: &Node) -> Result<JobStatus, ApiError> {
+    pub async fn status(&self, node: &Arc<Node>) -> Result<JobStatus, ApiError> {
         let id = self.id;
         self.status_at(node, node.engine.read(move |core| Sighting::take(core, &[id])).await).await
     }
 
-    pub async fn status_at(&self, node: &Node, sighting: Sighting) -> Result<JobStatus, ApiError> {
+    pub async fn status_at(&self, node: &Arc<Node>, sighting: Sighting) -> Result<JobStatus, ApiError> {
         if sighting.live.contains_key(&self.id) {
-            return sighting.status(&node.store, self);
+            return sighting.status(node, self);
         }
-        let (store, job) = (node.store.clone(), self.clone());
-        blocking(move || sighting.status(&store, &job)).await
+        let (node, job) = (node.clone(), self.clone());
+        blocking(move || sighting.status(&node, &job)).await
     }
 }
 
@@ -130,10 +130,10 @@ impl Sighting {
     }
 
     /// Reads the store if the job has finished.
-    pub fn status(&self, store: &Store, job: &Job) -> Result<JobStatus, ApiError> {
+    pub fn status(&self, node: &Node, job: &Job) -> Result<JobStatus, ApiError> {
         let (view, reasons) = match self.live.get(&job.id) {
             Some(live) => live.clone(),
-            None => (finished_view(store, job.id)?, Vec::new()),
+            None => (finished_view(&node.store, job.id)?, Vec::new()),
         };
         let (spec, state) = (&job.spec, view.state());
         let mut sites: BTreeMap<String, u64> =
@@ -164,7 +164,13 @@ impl Sighting {
             resources: amounts(&spec.part().resources),
             time_seconds: spec.time_seconds,
             directory: destination.map(|to| to.directory.clone()),
-            node_writes_outputs: destination.is_some_and(|to| to.account.is_some()),
+            outputs: spec.outputs.iter().map(ToString::to_string).collect(),
+            unfetched: !view.record.unfetched.is_empty(),
+            rerunnable: spec.lease_seconds.is_some(),
+            transfer: node
+                .meters
+                .read(job.id)
+                .map(|(moved_bytes, total_bytes)| Transfer { moved_bytes, total_bytes }),
             submitted: json_time(spec.submitted),
             started: view.record.started.map(json_time),
             finished: view.record.finished.map(json_time),

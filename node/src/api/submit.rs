@@ -38,9 +38,12 @@ pub async fn submit(
     caller: Caller,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    let inputs = std::mem::take(&mut request.inputs);
+    check_room(&node)?;
     let destination = destination(&caller, &request)?;
-    let mut spec = spec(&node, &caller, request).await?;
+    let kept_home = kept_home(&node, &caller, &request).await;
+    let inputs = std::mem::take(&mut request.inputs);
+    let mut spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
+    let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
         let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
         spec.inputs = Some(blocking(move || store_manifest(&node, &owner, inputs, submitted)).await?);
@@ -54,11 +57,12 @@ pub async fn submit(
         Job { id: spec.id(node.identity.me.id), spec, submitted: Submitted { spec: signed, destination } };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
+    let most_jobs = node.settings().storage.max_jobs_per_user;
     let accept = move |core: &mut Core, now| {
         if core.site.origin().view(id).is_some() || store.contains(&Table::Specs.key().job(id))? {
             return Ok(false);
         }
-        core.site.origin().check_feasible(&submission.spec).map_err(|reasons| infeasible(&reasons))?;
+        admit(core, &submission.spec, most_jobs, kept_home.as_deref())?;
         core.site.submit(submission, now);
         Ok::<_, ApiError>(true)
     };
@@ -68,9 +72,8 @@ pub async fn submit(
         tracing::info!(job = %id, owner = %fresh.spec.owner, "submitted");
         fresh
     } else {
-        let store = node.store.clone();
-        let first = blocking(move || store.get(&Table::Specs.key().job(id))).await?;
-        first.map_or(Ok(fresh), |submitted| Job::from_record(&node, submitted))?
+        let node = node.clone();
+        blocking(move || first_with_key(&node, fresh)).await?
     };
     job.status_at(&node, sighting).await.map(Json)
 }
@@ -81,17 +84,94 @@ pub async fn check(
     caller: Caller,
     JsonBody(request): JsonBody<JobRequest>,
 ) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
-    let spec = spec(&node, &caller, request).await?;
-    let reasons = node.engine.read(move |core| core.site.origin().check_feasible(&spec)).await;
-    Ok(Json(reasons.map_err(|reasons| infeasible(&reasons))?.into_iter().map(Into::into).collect()))
+    check_room(&node)?;
+    let kept_home = kept_home(&node, &caller, &request).await;
+    let spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
+    let most_jobs = node.settings().storage.max_jobs_per_user;
+    let reasons = node.engine.read(move |core| admit(core, &spec, most_jobs, kept_home.as_deref())).await?;
+    Ok(Json(reasons.into_iter().map(Into::into).collect()))
 }
 
-fn infeasible(reasons: &[SiteReason]) -> ApiError {
+pub fn check_room(node: &Node) -> Result<(), ApiError> {
+    let over_quota =
+        || node.janitor.is_over_quota().then(|| "its users' files are over its quota".to_owned());
+    node.disk.shortage().or_else(over_quota).map_or(Ok(()), |reason| {
+        let advice = "Fetch and `gridmoot remove` finished jobs, or tell its admin";
+        Err(ApiError::new(
+            StatusCode::INSUFFICIENT_STORAGE,
+            format!("{} takes no new jobs: {reason}. {advice}", node.identity.me.name),
+        ))
+    })
+}
+
+/// Each site's prospects, unless the job is refused.
+fn admit(
+    core: &Core,
+    spec: &Spec,
+    most_jobs: u64,
+    kept_home: Option<&str>,
+) -> Result<Vec<SiteReason>, ApiError> {
+    if core.site.controls().bans(&spec.owner) {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            format!("the site's admin has banned {}", spec.owner),
+        ));
+    }
+    if core.site.origin().unfinished_jobs_of(&spec.owner.name) as u64 >= most_jobs {
+        let message = format!(
+            "you have {most_jobs} unfinished jobs, the most that this site allows: wait for some, or use --array"
+        );
+        return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
+    }
+    core.site.origin().check_feasible(spec).map_err(|reasons| infeasible(&reasons, kept_home))
+}
+
+/// Why the site's rules keep this job at home, if they do.
+async fn kept_home(node: &Node, caller: &Caller, request: &JobRequest) -> Option<String> {
+    let settings = node.settings();
+    if settings.export == Default::default() {
+        return None;
+    }
+    let sources = (request.inputs.is_empty() || !request.sources.is_empty()).then(|| request.sources.clone());
+    let user = caller.name.clone();
+    blocking(move || {
+        settings
+            .export
+            .objection(&user, sources.as_deref(), |path| path.canonicalize().unwrap_or(path.to_owned()))
+    })
+    .await
+}
+
+/// The job that a repeated key stands for. Another job's result must not pass for this one's.
+fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
+    let Some(submitted) = node.store.get(&Table::Specs.key().job(repeat.id))? else { return Ok(repeat) };
+    let (first, shelf) = (Job::from_record(node, submitted)?, node.places.inputs_of(&repeat.spec.owner.name));
+    // The list itself holds the files' times, and goes some days after the job has ended.
+    let contents = |spec: &Spec| {
+        let manifest = spec.inputs.map_or(Some(Manifest::default()), |blob| shelf.manifest(blob).ok())?;
+        Some((Vec::from_iter(manifest.entries().keys().cloned()), Vec::from_iter(manifest.blobs())))
+    };
+    let same_inputs = contents(&first.spec).is_none_or(|known| Some(known) == contents(&repeat.spec));
+    if same_inputs
+        && first.spec == (Spec { submitted: first.spec.submitted, inputs: first.spec.inputs, ..repeat.spec })
+    {
+        return Ok(first);
+    }
+    let message = format!(
+        "the key {:?} belongs to job {}, which differs from this one: use another key",
+        first.spec.key, first.id
+    );
+    Err(ApiError::new(StatusCode::CONFLICT, message))
+}
+
+fn infeasible(reasons: &[SiteReason], kept_home: Option<&str>) -> ApiError {
     let mut message = "no site can ever run this job:".to_owned();
     for SiteReason { site, reason, .. } in reasons.iter().take(REASONS_SHOWN_MAX) {
         message += &format!("\n  {site} {reason}");
     }
-    if reasons.is_empty() {
+    if let Some(rule) = kept_home {
+        message += &format!("\n  {rule}");
+    } else if reasons.is_empty() {
         message += "\n  --site and --exclude-site leave no site";
     }
     message += "\nAsk for less, or allow other sites. `gridmoot sites` shows what each one has and lends";
@@ -99,13 +179,18 @@ fn infeasible(reasons: &[SiteReason]) -> ApiError {
 }
 
 /// The validated spec, less its inputs.
-async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec, ApiError> {
+async fn spec(
+    node: &Node,
+    caller: &Caller,
+    request: JobRequest,
+    kept_home: Option<&str>,
+) -> Result<Spec, ApiError> {
     let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
     if request.lease_seconds.is_some() && !request.rerunnable {
         return Err(ApiError::invalid("only a rerunnable job has a lease: add --rerunnable"));
     }
     let layout = Layout { tasks: request.tasks.or(request.nodes).unwrap_or(1), machines: request.nodes };
-    let spec = Spec {
+    let mut spec = Spec {
         owner: User { name: caller.name.clone(), site: node.identity.me.name.clone() },
         key: request.key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>())),
         name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
@@ -127,6 +212,15 @@ async fn spec(node: &Node, caller: &Caller, request: JobRequest) -> Result<Spec,
         lease_seconds: request.rerunnable.then(|| request.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT)),
         hops: 0,
     };
+    if let Some(rule) = kept_home {
+        if !spec.permitted.allows(node.identity.me.id) {
+            return Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                format!("{rule}: let it run at {}", node.identity.me.name),
+            ));
+        }
+        spec.permitted.only = [node.identity.me.id].into();
+    }
     spec.validate().map_err(ApiError::invalid)?;
     Ok(spec)
 }
@@ -145,7 +239,7 @@ fn resources(amounts: BTreeMap<String, Amount>, tasks: u32) -> Result<Resources,
 }
 
 /// A name that is not a member is refused even in an exclusion, where it is probably a typo for one.
-async fn site_ids(node: &Node, names: &[String]) -> Result<BTreeSet<SiteId>, ApiError> {
+pub async fn site_ids(node: &Node, names: &[String]) -> Result<BTreeSet<SiteId>, ApiError> {
     let names: Vec<SiteName> = names.iter().map(|name| field("sites", name)).collect::<Result<_, _>>()?;
     if names.is_empty() {
         return Ok(BTreeSet::new());

@@ -31,6 +31,8 @@ pub struct JobRequest {
     pub time_seconds: Option<u64>,
     pub array: Option<String>,
     pub inputs: BTreeMap<String, Input>,
+    /// The real paths of the named inputs, for the site's rules on what may leave.
+    pub sources: Vec<std::path::PathBuf>,
     pub outputs: Vec<String>,
     pub sites: Vec<String>,
     pub exclude_sites: Vec<String>,
@@ -103,11 +105,36 @@ pub struct JobStatus {
     pub resources: BTreeMap<String, Amount>,
     pub time_seconds: Option<u64>,
     pub directory: Option<String>,
-    /// Whether the node writes the outputs there. If not, `wait`, `run` and `fetch` do.
-    pub node_writes_outputs: bool,
+    pub outputs: Vec<String>,
+    /// Whether outputs are at the site and not yet in that directory. `wait`, `run` and `fetch` write them.
+    pub unfetched: bool,
+    pub rerunnable: bool,
+    /// While files move between sites.
+    pub transfer: Option<Transfer>,
     pub submitted: jiff::Timestamp,
     pub started: Option<jiff::Timestamp>,
     pub finished: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub moved_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Abandonment {
+    pub site: Option<String>,
+    /// Place the elements again, although they may have run.
+    pub rerun: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Removal {
+    /// Even with outputs that have not been fetched.
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +231,7 @@ pub enum SiteState {
     Home,
     Up,
     Unreachable,
+    Revoked,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

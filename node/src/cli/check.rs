@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
     job::JobFile,
-    site::{Driver, Manager, Share, SiteFile},
+    site::{Driver, Export, Manager, Share, SiteFile, Storage},
 };
 use gridmoot_protocol::{
     resources::{CPUS, GPUS, MEMORY},
@@ -112,8 +112,29 @@ fn site_json(site: &SiteFile) -> Value {
         "transports": strings(&site.transports),
         "api": site.api,
         "spool": site.spool,
+        "storage": storage_json(&site.storage),
+        "export": export_json(&site.export),
         "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
     })
+}
+
+fn storage_json(storage: &Storage) -> Value {
+    json!({
+        "keep_jobs_seconds": storage.keep_jobs.as_secs(),
+        "keep_inputs_seconds": storage.keep_inputs.as_secs(),
+        "keep_receipts_seconds": storage.keep_receipts.as_secs(),
+        "files_quota_bytes": storage.files_quota,
+        "cache_quota_bytes": storage.cache_quota,
+        "min_free_bytes": storage.min_free,
+        "max_log_bytes": storage.max_log,
+        "max_outputs_bytes": storage.max_outputs,
+        "max_job_disk_bytes": storage.max_job_disk,
+        "max_jobs_per_user": storage.max_jobs_per_user,
+    })
+}
+
+fn export_json(export: &Export) -> Value {
+    json!({ "users": export.users, "except_users": export.except_users, "except_paths": export.except_paths })
 }
 
 fn manager_json(manager: &Manager) -> Value {
@@ -170,6 +191,8 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("addresses", &site.addresses)
         .add("api", site.api)
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
+    add_settings(&mut fields, "", &storage_json(&site.storage));
+    add_settings(&mut fields, "export ", &export_json(&site.export));
     fields.add("manager", site.managers.is_empty().then_some("none: the site only submits"));
     for manager in &site.managers {
         fields.add("manager", [format!("{} ({})", manager.name, manager.kind())]);
@@ -186,8 +209,16 @@ fn site_fields(site: &SiteFile) -> Fields {
 }
 
 fn add_settings(fields: &mut Fields, indent: &str, settings: &Value) {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     for (name, value) in settings.as_object().into_iter().flatten() {
+        let text = |value: &Value| match (name.rsplit('_').next(), value.as_u64()) {
+            (Some("bytes"), Some(bytes)) => ByteSize(bytes).to_string(),
+            (Some("seconds"), Some(seconds)) if seconds > 0 && seconds % 86_400 == 0 => {
+                format!("{}d", seconds / 86_400)
+            }
+            (Some("seconds"), _) if value.is_number() => format!("{value}s"),
+            _ => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+        };
+        let name = name.trim_end_matches("_bytes").trim_end_matches("_seconds");
         let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let stated = values.iter().filter(|value| !value.is_null() && **value != json!({}));
         fields.add(&format!("{indent}{}", name.replace('_', " ")), stated.map(text));

@@ -84,7 +84,10 @@ impl Client {
     }
 
     pub async fn status(&self, job: &str) -> anyhow::Result<JobStatus> {
-        anyhow::ensure!(!job.trim().is_empty(), "the job id is empty");
+        anyhow::ensure!(
+            !job.trim_matches([' ', '.']).is_empty(),
+            "{job:?} is not a job id: `gridmoot jobs` lists yours"
+        );
         self.get(&format!("jobs/{job}"), &()).await
     }
 

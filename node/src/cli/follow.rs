@@ -1,4 +1,4 @@
-//! `wait` and `cancel`, and following a job to its end.
+//! `wait`, `cancel`, `abandon` and `remove`, and following a job to its end.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +12,7 @@ use super::{
     client::{Client, patiently},
     outputs, show, terminal,
 };
-use crate::api::types::{JobState, JobStatus, Selection};
+use crate::api::types::{Abandonment, JobState, JobStatus, Removal, Selection};
 
 /// A job that is held up for less than this needs no explanation.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
@@ -28,10 +28,7 @@ pub async fn wait(client: &Client, jobs: &[String], json: bool) -> anyhow::Resul
     let mut done_before = 0;
     for status in &mut statuses {
         if !status.state.is_final() {
-            let update = |status: &JobStatus| {
-                bar.set_position(done_before + show::ended(&status.elements));
-                bar.set_message(format!("{} {}", status.state, show::sites_of(status)));
-            };
+            let update = |status: &JobStatus| show_progress(&bar, done_before, status);
             *status = until_finished(client, &status.id, update).await?;
         }
         done_before += show::total(&status.elements);
@@ -43,6 +40,12 @@ pub async fn wait(client: &Client, jobs: &[String], json: bool) -> anyhow::Resul
         terminal::json(&statuses)?;
     }
     Ok(statuses.iter().any(|status| status.state != JobState::Succeeded).into())
+}
+
+pub fn show_progress(bar: &indicatif::ProgressBar, done_before: u64, status: &JobStatus) {
+    let transfer = status.transfer.map(|transfer| format!(", moving {}", show::moved(transfer)));
+    bar.set_position(done_before + show::ended(&status.elements));
+    bar.set_message(format!("{} {}{}", status.state, show::sites_of(status), transfer.unwrap_or_default()));
 }
 
 /// Follows a job through restarts of its node, and says once what holds it up.
@@ -106,7 +109,7 @@ pub fn report(status: &JobStatus, always: bool) {
     }
 }
 
-/// Cancels each job even if another cannot be found, and waits a moment to see them end.
+/// Waits a moment to see them end.
 pub async fn cancel(
     client: &Client,
     jobs: &[String],
@@ -114,13 +117,8 @@ pub async fn cancel(
     json: bool,
 ) -> anyhow::Result<u8> {
     let selection = Selection { indices: indices.map(|indices| indices.to_string()) };
-    let mut statuses: Vec<JobStatus> = Vec::new();
-    for job in jobs {
-        match client.post(&format!("jobs/{job}/cancel"), &selection).await {
-            Ok(status) => statuses.push(status),
-            Err(error) => terminal::warn(format_args!("{error:#}")),
-        }
-    }
+    let mut statuses =
+        each(jobs, async |job| client.post(&format!("jobs/{job}/cancel"), &selection).await).await;
     let deadline = tokio::time::Instant::now() + CANCEL_SHOWN_WITHIN;
     for status in &mut statuses {
         let id = status.id.clone();
@@ -134,10 +132,44 @@ pub async fn cancel(
         terminal::warn(match (&selection.indices, status.state) {
             (Some(indices), _) => format!("job {id}: cancelling what has not finished of {indices}"),
             (None, JobState::Cancelled) => format!("job {id} cancelled"),
+            (None, state) if state.is_final() && status.unfetched => {
+                format!(
+                    "job {id} has already {state}; its outputs are not written until you `gridmoot fetch {id}`"
+                )
+            }
             (None, state) if state.is_final() => format!("job {id} has already {state}"),
             (None, _) => format!("job {id} is being cancelled, and will show so once its host confirms"),
         });
     }
+    conclude(jobs, &statuses, json)
+}
+
+pub async fn abandon(client: &Client, jobs: &[String], how: &Abandonment, json: bool) -> anyhow::Result<u8> {
+    let statuses = each(jobs, async |job| client.post(&format!("jobs/{job}/abandon"), how).await).await;
+    for status in &statuses {
+        status.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {}: {remark}", status.id)));
+        terminal::warn(format_args!("job {} is now {}", status.id, status.state));
+    }
+    conclude(jobs, &statuses, json)
+}
+
+pub async fn remove(client: &Client, jobs: &[String], force: bool, json: bool) -> anyhow::Result<u8> {
+    let request =
+        |job: &str| client.request(reqwest::Method::DELETE, &format!("jobs/{job}")).query(&Removal { force });
+    let statuses = each(jobs, async |job| Ok(client.send(request(job)).await?.json().await?)).await;
+    conclude(jobs, &statuses, json)
+}
+
+/// Asks about each job, even if another cannot be found.
+async fn each(jobs: &[String], ask: impl AsyncFn(&str) -> anyhow::Result<JobStatus>) -> Vec<JobStatus> {
+    let mut statuses = Vec::new();
+    for job in jobs {
+        statuses.extend(ask(job).await.inspect_err(|error| terminal::warn(format_args!("{error:#}"))));
+    }
+    statuses
+}
+
+fn conclude(jobs: &[String], statuses: &[JobStatus], json: bool) -> anyhow::Result<u8> {
     if json {
         terminal::json(&statuses)?;
     }

@@ -5,10 +5,11 @@ use std::io::Write;
 use data_encoding::BASE64;
 use futures::TryStreamExt;
 use gridmoot_protocol::index_set::IndexSet;
+use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use super::{
     client::{Client, patiently},
-    terminal::{self, say},
+    terminal,
 };
 use crate::api::types::{LogChunk, LogQuery, Stream};
 
@@ -23,7 +24,7 @@ pub async fn run(
     if !follow && status.sites.is_empty() {
         terminal::warn(format_args!("job {} has not run, so it has no logs", status.id));
     }
-    print(client, &status.id, follow, indices, json).await
+    print(client, &status.id, follow, indices, json, &ProgressBar::hidden()).await
 }
 
 /// After a restart of the node it carries on from the byte where it was.
@@ -33,6 +34,7 @@ pub async fn print(
     follow: bool,
     indices: Option<IndexSet>,
     json: bool,
+    bar: &ProgressBar,
 ) -> anyhow::Result<()> {
     let mut position =
         LogQuery { follow, indices: indices.map(|indices| indices.to_string()), ..LogQuery::default() };
@@ -43,11 +45,16 @@ pub async fn print(
                 (position.index, position.stdout, position.stderr) = (chunk.index, 0, 0);
             }
             let bytes = BASE64.decode(chunk.data.as_bytes())?;
-            match chunk.stream {
-                _ if json => say!("{}", serde_json::to_string(&chunk)?),
-                Stream::Stdout => terminal::write_out(&bytes)?,
-                Stream::Stderr => std::io::stderr().write_all(&bytes)?,
+            // A bar would be drawn over a line that is not yet whole.
+            if !bytes.ends_with(b"\n") {
+                bar.finish_and_clear();
+                bar.set_draw_target(ProgressDrawTarget::hidden());
             }
+            bar.suspend(|| match chunk.stream {
+                _ if json => terminal::write_out(format!("{}\n", serde_json::to_string(&chunk)?).as_bytes()),
+                Stream::Stdout => terminal::write_out(&bytes),
+                Stream::Stderr => Ok(std::io::stderr().write_all(&bytes)?),
+            })?;
             *if chunk.stream == Stream::Stdout { &mut position.stdout } else { &mut position.stderr } +=
                 bytes.len() as u64;
         }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin;
 mod check;
 mod client;
 mod demo;
@@ -21,7 +22,7 @@ use gridmoot_runner::{AttemptDirectory, Confinement};
 
 use self::{client::Client, terminal::say};
 use crate::{
-    api::types::{TokenRequest, TokenResponse},
+    api::types::{Abandonment, TokenRequest, TokenResponse},
     site_dir::SiteDir,
 };
 
@@ -101,6 +102,25 @@ enum Command {
         #[arg(long)]
         index: Option<IndexSet>,
     },
+    /// Stop waiting for a host that is out of reach; the job may have run there
+    Abandon {
+        #[arg(required = true, value_name = "ID")]
+        jobs: Vec<String>,
+        /// Place it again, instead of cancelling it
+        #[arg(long)]
+        rerun: bool,
+        /// Give up on this host, even if it is in reach
+        #[arg(long, value_name = "NAME")]
+        site: Option<String>,
+    },
+    /// Remove finished jobs and their logs from the site
+    Remove {
+        #[arg(required = true, value_name = "ID")]
+        jobs: Vec<String>,
+        /// Even with outputs that have not been fetched
+        #[arg(long)]
+        force: bool,
+    },
     /// Write the outputs of a job's finished elements
     Fetch {
         #[arg(value_name = "ID")]
@@ -119,6 +139,8 @@ enum Command {
     },
     /// Read a job file or a site file, and show what it says; needs no node
     Check { file: PathBuf },
+    #[command(flatten)]
+    Admin(admin::Command),
     #[command(hide = true)]
     Runner { directory: PathBuf },
     #[command(hide = true)]
@@ -200,6 +222,11 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Jobs { limit, all_users } => show::jobs(&client()?, limit, all_users, json).await?,
         Command::Logs { job, follow, index } => logs::run(&client()?, &job, follow, index, json).await?,
         Command::Cancel { jobs, index } => return follow::cancel(&client()?, &jobs, index, json).await,
+        Command::Abandon { jobs, rerun, site } => {
+            return follow::abandon(&client()?, &jobs, &Abandonment { site, rerun }, json).await;
+        }
+        Command::Remove { jobs, force } => return follow::remove(&client()?, &jobs, force, json).await,
+        Command::Admin(command) => admin::run(command, dir.clone(), json).await?,
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
         Command::Sites => show::sites(&client()?, json).await?,
         Command::Token { expires } => {

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use futures::TryStreamExt;
-use gridmoot_protocol::index_set::IndexSet;
+use gridmoot_protocol::index_set::{IndexSet, RANGES_MAX};
 use nix::sys::stat::{Mode, umask as set_umask};
 use reqwest::Method;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -29,7 +29,7 @@ pub fn umask() -> u32 {
 }
 
 pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
-    if let Some(directory) = job.directory.as_ref().filter(|_| !job.node_writes_outputs && is_own(job)) {
+    if let Some(directory) = job.directory.as_ref().filter(|_| job.unfetched && is_own(job)) {
         let advice = || {
             format!(
                 "the outputs of job {0} are safe at the site; get them with `gridmoot fetch {0} --into DIR`",
@@ -58,17 +58,9 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
         (None, Some(directory)) if is_own(&job) => directory.into(),
         (None, _) => ".".into(),
     };
-    let (indices, files) = land(client, &job, &directory)
+    let files = land(client, &job, &directory)
         .await
         .context("cannot write the outputs; choose another place with --into DIR")?;
-    if !indices.is_empty() && is_own(&job) {
-        client
-            .post::<JobStatus>(
-                &format!("jobs/{}/fetched", job.id),
-                &Selection { indices: Some(indices.to_string()) },
-            )
-            .await?;
-    }
     if json {
         return terminal::json(
             &serde_json::json!({ "id": job.id, "state": job.state, "directory": directory, "files": files }),
@@ -85,37 +77,50 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
     Ok(())
 }
 
-/// Returns the elements that have come home, and how many files they had.
-async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Result<(IndexSet, u64)> {
+/// Writes the outputs of the elements that have come home, and returns how many files they are.
+async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Result<u64> {
     let elements: Vec<ElementStatus> =
         client.pages(&format!("jobs/{}/elements", job.id), false, usize::MAX).await?;
-    let indices = elements.iter().map(|element| element.index).collect();
+    let indices: IndexSet = elements.iter().map(|element| element.index).collect();
     let bytes = elements.iter().map(|element| element.output_bytes).sum();
     if bytes == 0 {
-        return Ok((indices, 0));
+        return Ok(0);
     }
     let mut lander = Lander::open(
         directory,
         job.id.parse()?,
         job.submitted.try_into()?,
+        &job.outputs.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?,
         umask(),
         &std::process::id().to_string(),
     )?;
     let bar = terminal::byte_bar("fetching", bytes);
     for element in elements.iter().filter(|element| element.output_bytes > 0) {
-        let index = element.index;
+        let (index, succeeded) = (element.index, element.exit_code == 0);
         let response = client
             .send(client.request(Method::GET, &format!("jobs/{}/elements/{index}/outputs", job.id)))
             .await?;
         let archive = bar.wrap_read(SyncIoBridge::new(StreamReader::new(
             response.bytes_stream().map_err(io::Error::other),
         )));
-        lander = blocking(move || lander.land(index, archive).map(|()| lander))
+        lander = blocking(move || lander.land(index, succeeded, archive).map(|()| lander))
             .await
             .with_context(|| format!("in {}", directory.display()))?;
     }
     lander.finish()?;
     bar.finish_and_clear();
     lander.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {}: {remark}", job.id)));
-    Ok((indices, lander.files))
+    if is_own(job) {
+        let ranges: Vec<String> =
+            indices.ranges().map(|range| format!("{}-{}", range.start(), range.end())).collect();
+        for some in ranges.chunks(RANGES_MAX) {
+            client
+                .post::<JobStatus>(
+                    &format!("jobs/{}/fetched", job.id),
+                    &Selection { indices: Some(some.join(",")) },
+                )
+                .await?;
+        }
+    }
+    Ok(lander.files)
 }

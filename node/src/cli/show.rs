@@ -12,7 +12,9 @@ use super::{
     client::Client,
     terminal::{self, say},
 };
-use crate::api::types::{Amount, Counts, ElementStatus, JobStatus, ShareStatus, SiteState, SiteStatus};
+use crate::api::types::{
+    Amount, Counts, ElementStatus, JobStatus, ShareStatus, SiteState, SiteStatus, Transfer,
+};
 
 const JOBS_SHOWN: usize = 50;
 
@@ -31,6 +33,9 @@ pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> a
     rows.add("array", &job.array).add("elements", job.array.as_ref().map(|_| tally(&job.elements)));
     rows.add("waiting", job.waiting_for.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
     rows.add("note", job.notes.iter().chain(&job.remarks));
+    let fetch = || format!("are safe at the site, and not yet written: run `gridmoot fetch {}`", job.id);
+    rows.add("outputs", (job.unfetched && job.state.is_final()).then(fetch));
+    rows.add("transfer", job.transfer.map(moved));
     rows.add("command", [quoted(&job.command)])
         .add("needs", [needs(&job.resources, job.time_seconds)])
         .add("directory", &job.directory);
@@ -115,10 +120,14 @@ pub async fn sites(client: &Client, json: bool) -> anyhow::Result<()> {
             (SiteState::Home, _) => "home".to_owned(),
             (SiteState::Up, transport) => format!("up ({})", or_dash(transport.as_ref())),
             (SiteState::Unreachable, _) => "unreachable".to_owned(),
+            (SiteState::Revoked, _) => "revoked".to_owned(),
         };
         if site.shares.is_empty() {
-            let note =
-                if site.version.is_some() { "only submits" } else { "has joined, and not been heard from" };
+            let note = match (site.state, &site.version) {
+                (SiteState::Revoked, _) => "is no longer a member",
+                (_, Some(_)) => "only submits",
+                (_, None) => "has joined, and not been heard from",
+            };
             rows.push([&site.name, &state, "-", "-", "-", "-", "-", "-", note].map(str::to_owned));
         }
         rows.extend(site.shares.iter().map(|share| share_row(&site, &state, share)));
@@ -189,6 +198,10 @@ fn tally(counts: &Counts) -> String {
         .join(", ")
 }
 
+pub fn moved(transfer: Transfer) -> String {
+    format!("{}/{}", ByteSize(transfer.moved_bytes), ByteSize(transfer.total_bytes))
+}
+
 pub fn sites_of(job: &JobStatus) -> String {
     let site = |(name, count): (&String, &u64)| {
         if job.array.is_some() { format!("{name} ({count})") } else { name.clone() }
@@ -215,10 +228,10 @@ pub fn quoted(command: &[String]) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-fn when(time: jiff::Timestamp) -> String {
+pub fn when(time: jiff::Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

@@ -20,7 +20,7 @@ use super::{
     client::{Client, NodeAway, patiently},
     follow,
     inputs::Listing,
-    logs, outputs,
+    logs, outputs, show,
     terminal::{self, say},
 };
 use crate::api::types::{JobRequest, JobStatus, Selection, SiteVerdict, amounts};
@@ -116,8 +116,12 @@ pub async fn run(
     };
     let Some((client, status)) = submitted else { return Ok(0) };
     let finish = async {
-        let printing = logs::print(&client, &status.id, true, None, json);
-        let ((), finished) = tokio::try_join!(printing, follow::until_finished(&client, &status.id, |_| {}))?;
+        let bar = terminal::element_bar(show::total(&status.elements));
+        let printing = logs::print(&client, &status.id, true, None, json, &bar);
+        let following =
+            follow::until_finished(&client, &status.id, |status| follow::show_progress(&bar, 0, status));
+        let ((), finished) = tokio::try_join!(printing, following)?;
+        bar.finish_and_clear();
         outputs::bring_home(&client, &finished).await?;
         follow::report(&finished, false);
         anyhow::Ok(finished.exit_code.unwrap_or(1))
@@ -128,7 +132,11 @@ pub async fn run(
             "cancelling job {}; press Ctrl-C again to stop waiting for that",
             status.id
         ));
-        client.post::<JobStatus>(&format!("jobs/{}/cancel", status.id), &Selection::default()).await?;
+        let path = format!("jobs/{}/cancel", status.id);
+        tokio::select! {
+            sent = patiently(async || client.post::<JobStatus>(&path, &Selection::default()).await) => sent?,
+            _ = interrupts.recv() => bail!("job {0} is not cancelled: run `gridmoot cancel {0}` when the node is back", status.id),
+        };
         interrupts.recv().await;
         Ok(130)
     };
@@ -211,6 +219,7 @@ fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Resu
         time_seconds: job.time_seconds,
         array: job.array.as_ref().map(ToString::to_string),
         inputs: Default::default(),
+        sources: job.inputs.iter().filter_map(|input| directory.join(input).canonicalize().ok()).collect(),
         outputs: job.outputs.iter().map(ToString::to_string).collect(),
         sites: strings(&job.sites),
         exclude_sites: strings(&job.exclude_sites),
@@ -228,10 +237,7 @@ impl JobOptions {
     fn into_job(self) -> anyhow::Result<JobFile> {
         let mut job = match &self.file {
             Some(file) if !file.exists() => {
-                bail!(
-                    "there is no job file {0}. To run a command, put -- before it: gridmoot submit -- {0}",
-                    file.display()
-                )
+                bail!("there is no job file {0}. To run a command, put -- before it: -- {0}", file.display())
             }
             Some(file) => JobFile::read(file)?,
             None if self.command.is_empty() => {

@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, io, time::Duration};
 
 use gridmoot_discovery::{
     advert::{Advertiser, Card, LIFETIME},
-    directory::{Directory, Forgery, News},
+    directory::{Directory, Forgery, Listing, News},
 };
 use gridmoot_protocol::{
     host::ManagerPolicy,
     ids::SiteId,
-    membership::{Application, Invitation, JoinRefusal, Member, Redemption},
-    record::{Batch, Counter, Records, Table},
+    membership::{Application, Invitation, JoinRefusal, Member, Redemption, Revocation},
+    record::{Batch, Key, Records, Table},
     site::Site,
     step::{Event, Step},
     time::Now,
@@ -30,6 +30,7 @@ pub struct Core {
     advertiser: Advertiser,
     /// The members that the origin has been told it can reach.
     reachable: BTreeSet<SiteId>,
+    advert_may_be_due: bool,
     batch: Batch,
     orders: Vec<Order>,
 }
@@ -42,34 +43,33 @@ impl Core {
         addresses: Vec<String>,
         now: Now,
     ) -> io::Result<Self> {
-        let starts_key = Table::Counters.key().bytes(b"starts");
-        let starts = store.get::<Counter>(&starts_key)?.unwrap_or_default().0 + 1;
+        let boot = u64::from_le_bytes(crate::random_bytes());
         let mut core = Self {
-            site: Site::restore(identity.me.clone(), identity.federation, policies, store, now)?,
+            site: Site::restore(identity.me.clone(), identity.federation, policies, boot, store, now)?,
             directory: Directory::new(identity.membership.founding.clone()),
             identity: identity.clone(),
             store: store.clone(),
-            advertiser: Advertiser::new(starts, addresses, crate::VERSION.to_owned()),
+            advertiser: Advertiser::new(addresses, crate::VERSION.to_owned()),
             reachable: BTreeSet::new(),
+            advert_may_be_due: true,
             batch: Batch::default(),
             orders: Vec::new(),
         };
-        core.batch.put(starts_key, &Counter(starts));
         for card in
             store.all::<Card>(&Table::Sites.key())?.into_iter().chain(identity.membership.contacts.clone())
         {
             let news = core.directory.remember(card).map_err(io::Error::other)?;
             core.spread(news, now);
         }
-        core.advertise(now);
         Ok(core)
     }
 
     pub fn handle(&mut self, event: Event, now: Now) {
-        let advert_may_be_due = matches!(event, Event::Tick | Event::Capacity(_));
+        let ticked = matches!(event, Event::Tick);
+        self.advert_may_be_due |=
+            !matches!(event, Event::Received { .. } | Event::Origin(_) | Event::Host(..));
         self.site.handle(event, now);
-        if advert_may_be_due {
-            self.advertise(now);
+        if ticked {
             let listings = self.directory.listings().filter(|listing| !listing.is_reachable(now.moment));
             let lapsed: Vec<SiteId> = listings
                 .map(|listing| listing.member.id)
@@ -79,13 +79,38 @@ impl Core {
         }
     }
 
-    pub fn commit(&mut self, now: Now) -> (Step, Vec<Order>) {
-        let mut step = self.site.commit(now);
+    pub fn commit(&mut self, now: Now) -> io::Result<(Step, Vec<Order>)> {
+        let mut step = self.site.commit(&self.store, now)?;
+        if std::mem::take(&mut self.advert_may_be_due) {
+            self.advertise(now);
+        }
         step.batch.0.append(&mut self.batch.0);
-        (step, std::mem::take(&mut self.orders))
+        Ok((step, std::mem::take(&mut self.orders)))
+    }
+
+    /// Removes records that no state machine holds.
+    pub fn discard(&mut self, keys: impl IntoIterator<Item = Key>) {
+        keys.into_iter().for_each(|key| self.batch.remove(key));
+    }
+
+    /// The caller has checked that this site is an admin.
+    pub fn revoke(&mut self, site: SiteId, now: Now) {
+        let Some(certificate) = self.directory.get(site).map(|listing| listing.card.certificate.clone())
+        else {
+            return;
+        };
+        let revocation =
+            self.identity.key.sign(self.identity.federation, &Revocation(site)).expect("an id is small");
+        let card = Card { certificate, advert: None, revocation: Some(revocation) };
+        self.orders.push(Order::Publish(card.clone()));
+        self.learn(card, Duration::ZERO, now).expect("this site's own word is genuine");
     }
 
     pub fn learn(&mut self, card: Card, life_left: Duration, now: Now) -> Result<News, Forgery> {
+        let own = card.advert.as_ref().filter(|advert| advert.signer() == self.identity.me.id);
+        if let Some(Ok(advert)) = own.map(|advert| advert.verify(self.identity.federation)) {
+            self.handle(Event::Echoed(advert.stamp), now);
+        }
         let news = self.directory.learn(card, life_left, now.moment)?;
         if let News::Lasting(site) = news {
             self.batch
@@ -111,6 +136,9 @@ impl Core {
         now: Now,
     ) -> io::Result<Result<Membership, JoinRefusal>> {
         let Ok(terms) = invitation.terms() else { return Ok(Err(JoinRefusal::NotIssuedHere)) };
+        if self.directory.get(applicant.id).is_some_and(Listing::is_revoked) {
+            return Ok(Err(JoinRefusal::Revoked));
+        }
         let key = Table::Redemptions.key().bytes(&terms.secret);
         // Two sites can present one invitation within a single step.
         let redeemed = match self.batch.0.get(&key) {
@@ -126,7 +154,7 @@ impl Core {
         };
         tracing::info!(site = %applicant.name, "admitted to the federation");
         self.batch.put(key, &Redemption(applicant.clone()));
-        let card = Card { certificate: certificate.clone(), advert: None };
+        let card = Card { certificate: certificate.clone(), advert: None, revocation: None };
         self.learn(card.clone(), Duration::ZERO, now).map_err(io::Error::other)?;
         self.orders.push(Order::Publish(card));
         let contacts = self.directory.listings().map(|listing| listing.card.clone()).collect();
@@ -134,11 +162,16 @@ impl Core {
     }
 
     fn advertise(&mut self, now: Now) {
-        let Some(advert) = self.advertiser.next(self.site.shares(), now.moment) else { return };
+        let Some(advert) = self.advertiser.next(self.site.shares(), self.site.stamp(), now.moment) else {
+            return;
+        };
         match self.identity.key.sign(self.identity.federation, advert) {
             Ok(advert) => {
-                let card =
-                    Card { certificate: self.identity.membership.certificate.clone(), advert: Some(advert) };
+                let card = Card {
+                    certificate: self.identity.membership.certificate.clone(),
+                    advert: Some(advert),
+                    revocation: None,
+                };
                 self.directory
                     .learn(card.clone(), LIFETIME, now.moment)
                     .expect("this site's own card is genuine");
@@ -152,6 +185,12 @@ impl Core {
         let (News::Load(site) | News::Lasting(site)) = news else { return };
         if site == self.identity.me.id {
             return;
+        }
+        if let Some(Listing { member, .. }) = self.directory.get(site).filter(|listing| listing.is_revoked())
+        {
+            tracing::warn!(site = %member.name, "it is revoked, and no longer a member");
+            self.orders.push(Order::Expel(site));
+            return self.site.handle(Event::Revoked(member.clone()), now);
         }
         self.tell_origin(site, now);
         if let (News::Lasting(_), Some(listing)) = (news, self.directory.get(site)) {

@@ -14,16 +14,15 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
             spawn(homecoming::collect(node.clone(), attempt, host, bundle))
         }
         Effect::Land(landing) => spawn(homecoming::land(node.clone(), landing)),
-        Effect::Stage(assignment) => hosting::stage(node, *assignment),
-        Effect::Submit(assignment) => node.managers[&assignment.share.manager].submit(node, *assignment),
-        Effect::Watch { attempt, manager } => node.managers[&manager].adopt(attempt),
-        Effect::Stop { attempt, manager, cancel, all } => {
-            spawn(hosting::stop(node.clone(), attempt, manager, cancel, all))
-        }
-        Effect::Seal { attempt, manager, indices } => {
-            spawn(hosting::seal(node.clone(), attempt, manager, indices))
-        }
-        Effect::Clean(attempt) => hosting::clean(node, attempt),
+        Effect::Stage(assignment) => hosting::stage(node, assignment),
+        Effect::Submit(assignment) => node.manager_of(&assignment).submit(node, (*assignment).clone()),
+        Effect::Watch(assignment) => node.manager_of(&assignment).adopt(assignment.attempt),
+        Effect::Stop { assignment, cancel } => spawn(hosting::stop(node.clone(), assignment, cancel)),
+        Effect::Seal(assignment) => spawn(hosting::seal(node.clone(), assignment)),
+        Effect::Clean(assignment) => hosting::clean(node, assignment),
+        Effect::Restored => tracing::warn!(
+            "this site's store is an old copy. Its unfinished jobs are held until their hosts have said what they ran"
+        ),
     }
 }
 

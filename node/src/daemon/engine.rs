@@ -15,7 +15,7 @@ use gridmoot_protocol::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Core, Node, effects};
+use super::{Core, Node, disk, effects};
 
 const QUEUED_MAX: usize = 4096;
 
@@ -88,6 +88,9 @@ impl Inbox {
             let _in_runtime = runtime.enter();
             if let Err(error) = self.run(core, &node) {
                 // sled cannot be trusted after an error, and nothing unflushed has been promised.
+                if disk::is_full(&error) {
+                    node.disk.start_afresh();
+                }
                 tracing::error!("the store cannot be written: {error}. Mend its disk and start the node again; no acknowledged job is lost");
                 std::process::exit(1);
             }
@@ -106,7 +109,7 @@ impl Inbox {
                     Command::Change(change) => answers.push(change(&mut core, now)),
                 }
             }
-            let (step, orders) = core.commit(now);
+            let (step, orders) = core.commit(now)?;
             node.store.commit(step.batch)?;
             orders.into_iter().for_each(|order| node.net.order(order));
             step.effects.into_iter().for_each(|effect| effects::perform(node, effect));

@@ -12,6 +12,7 @@ use anyhow::Context;
 use gridmoot_protocol::{
     files::Blob,
     ids::{AttemptId, SiteId},
+    origin::Archive,
     step::{Event, Landing, OriginEvent},
 };
 use rustix::{
@@ -33,6 +34,9 @@ pub struct Landings(Mutex<HashMap<u32, Arc<tokio::sync::Mutex<()>>>>);
 
 pub async fn collect(node: Arc<Node>, attempt: AttemptId, host: SiteId, bundle: Blob) {
     let outcome = fetch::bundle(&node, host, attempt, bundle).await;
+    if node.settings().storage.files_quota.is_some_and(|quota| bundle.size > quota / 100) {
+        node.janitor.wake();
+    }
     node.engine.send(Event::Origin(OriginEvent::Collected { attempt, outcome })).await;
 }
 
@@ -43,7 +47,7 @@ pub async fn land(node: Arc<Node>, landing: Landing) {
     let _turn = turn.lock().await;
     let bundle = node.places.bundle(attempt);
     let (done, landed) = oneshot::channel();
-    // A thread of its own, because it may give up the node's rights for good.
+    // A thread of its own, because it may take another account's rights.
     let thread = std::thread::Builder::new().spawn(move || {
         let bundle = File::open(bundle).context("the bundle cannot be read");
         done.send(bundle.and_then(|bundle| become_account(account).and_then(|()| write(bundle, &landing))))
@@ -57,25 +61,28 @@ pub async fn land(node: Arc<Node>, landing: Landing) {
 }
 
 fn write(mut bundle: File, landing: &Landing) -> anyhow::Result<Vec<String>> {
-    let Landing { attempt, destination, submitted, archives } = landing;
+    let Landing { attempt, destination, spec, archives } = landing;
+    let spec = spec.peek()?;
     let mut lander = Lander::open(
         destination.directory.as_ref(),
         attempt.job,
-        (*submitted).into(),
+        spec.submitted.into(),
+        &spec.outputs,
         destination.umask,
         "node",
     )?;
-    for (index, span) in archives {
+    for &Archive { index, span, succeeded } in archives {
         bundle.seek(SeekFrom::Start(span.offset))?;
         let archive =
             BufReader::with_capacity(span.length.min(256 << 10) as usize, (&bundle).take(span.length));
-        lander.land(*index, archive).with_context(|| format!("in {}", destination.directory))?;
+        lander.land(index, succeeded, archive).with_context(|| format!("in {}", destination.directory))?;
     }
     lander.finish()?;
     Ok(lander.remarks)
 }
 
 /// Gives this thread alone the user's own rights, so the kernel decides what may be written.
+/// The real and saved ids stay, or the user could signal the thread and so kill the node.
 fn become_account(account: u32) -> anyhow::Result<()> {
     if geteuid().as_raw() == account {
         return Ok(());
@@ -86,7 +93,7 @@ fn become_account(account: u32) -> anyhow::Result<()> {
     let groups: Vec<Gid> = groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect();
     let (uid, gid) = (Uid::from_raw(account), Gid::from_raw(user.gid.as_raw()));
     set_thread_groups(&groups)
-        .and_then(|()| set_thread_res_gid(gid, gid, gid))
-        .and_then(|()| set_thread_res_uid(uid, uid, uid))
+        .and_then(|()| set_thread_res_gid(None, gid, None))
+        .and_then(|()| set_thread_res_uid(None, uid, None))
         .with_context(|| format!("the node cannot act as {}", user.name))
 }

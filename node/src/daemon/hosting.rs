@@ -1,7 +1,7 @@
 //! The host's work on an attempt's directory: staging, stopping, sealing and removing it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -12,23 +12,19 @@ use gridmoot_protocol::{
     ids::{AttemptId, Label},
     index_set::IndexSet,
     outcome::Report,
-    step::{Assignment, CollectError, Event, HostEvent},
+    step::{Assignment, CollectError, Event, HostEvent, Tally},
 };
-use gridmoot_runner::{AttemptDirectory, Sealing};
+use gridmoot_runner::{AttemptDirectory, Limits, Sealing};
 use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{Core, Node};
-use crate::{
-    blocking,
-    drivers::Manager,
-    files::{fetch, places::Places},
-    lock,
-};
+use crate::{blocking, drivers::Manager, files::fetch, lock};
 
 /// A slot is not held longer than this for an origin that cannot deliver. Fragments are kept.
 const STAGE_TRIES: u32 = 6;
 const STAGE_AGAIN_AFTER: Duration = Duration::from_millis(250);
+const CLEAN_AGAIN_AFTER: Duration = Duration::from_secs(30);
 const SEAL_LOOK_EVERY: Duration = Duration::from_millis(250);
 const SEAL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -36,14 +32,14 @@ const SEAL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Stagings(Mutex<HashMap<AttemptId, (CancellationToken, JoinHandle<()>)>>);
 
-pub fn stage(node: &Arc<Node>, assignment: Assignment) {
+pub fn stage(node: &Arc<Node>, assignment: Arc<Assignment>) {
     let (attempt, abandoned) = (assignment.attempt, CancellationToken::new());
     let (staging_node, token) = (node.clone(), abandoned.clone());
     let task = tokio::spawn(async move {
         let node = staging_node;
         let Some(fetched) = token.run_until_cancelled(fetch_inputs(&node, &assignment)).await else { return };
         let outcome = match fetched {
-            Ok(()) => prepare(&node, assignment).await,
+            Ok(inputs) => prepare(&node, &assignment).await.map(|()| inputs),
             Err(error) => Err(error),
         };
         let outcome = outcome.map_err(|error| format!("{error:#}"));
@@ -55,9 +51,9 @@ pub fn stage(node: &Arc<Node>, assignment: Assignment) {
     lock(&node.stagings.0).insert(attempt, (abandoned, task));
 }
 
-async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Result<()> {
+async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Result<Tally> {
     let spec = assignment.spec.peek()?;
-    let Some(manifest) = spec.inputs else { return Ok(()) };
+    let Some(manifest) = spec.inputs else { return Ok(Tally::default()) };
     let shelf = node.places.cache_of(assignment.origin, &spec.owner.name);
     let mut tries = 0;
     loop {
@@ -71,32 +67,40 @@ async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Resu
     }
 }
 
-async fn prepare(node: &Node, assignment: Assignment) -> anyhow::Result<()> {
+async fn prepare(node: &Node, assignment: &Assignment) -> anyhow::Result<()> {
     let owner = assignment.spec.peek()?.owner;
     tracing::info!(attempt = %assignment.attempt, %owner, elements = %assignment.indices, share = %assignment.share, "accepted");
     let directory = node.places.attempt(assignment.attempt);
     let cache = node.places.cache_of(assignment.origin, &owner.name).0;
-    let plan =
-        node.managers[&assignment.share.manager].plan(assignment, node.identity.me.name.clone(), cache);
+    let mut plan = node.manager_of(assignment).plan(assignment.clone(), node.identity.me.name.clone(), cache);
+    let storage = &node.settings().storage;
+    plan.limits = Limits {
+        log_bytes: storage.max_log,
+        output_bytes: storage.max_outputs,
+        disk_bytes: storage.max_job_disk,
+        min_free: node.disk.spool_margin(),
+    };
     blocking(move || directory.create(&plan)).await.context("the spool cannot be written")
 }
 
-pub async fn stop(node: Arc<Node>, attempt: AttemptId, manager: Label, cancel: IndexSet, all: bool) {
-    let directory = node.places.attempt(attempt);
-    // The origin repeats its order until the attempt has ended, so a failure here is tried again.
+pub async fn stop(node: Arc<Node>, assignment: Arc<Assignment>, cancel: IndexSet) {
+    let (attempt, all) = (assignment.attempt, cancel == assignment.indices);
+    let (directory, manager) = (node.places.attempt(attempt), node.manager_of(&assignment));
+    // The order is repeated until the attempt has ended, so a failure here is tried again.
     let withdrawn = blocking(move || directory.stop(&cancel)).await.unwrap_or_else(|error| {
         tracing::debug!(%attempt, "cannot leave the order to stop: {error}");
         false
     });
     if withdrawn || all {
-        node.managers[&manager].cancel(attempt);
+        manager.cancel(attempt);
     }
 }
 
-pub async fn seal(node: Arc<Node>, attempt: AttemptId, manager: Label, indices: IndexSet) {
-    let (directory, grace) = (node.places.attempt(attempt), node.managers[&manager].grace);
+pub async fn seal(node: Arc<Node>, assignment: Arc<Assignment>) {
+    let (attempt, indices) = (assignment.attempt, &assignment.indices);
+    let (directory, grace) = (node.places.attempt(attempt), node.manager_of(&assignment).grace);
     let report = loop {
-        match report_of(&directory, &indices, grace).await {
+        match report_of(&directory, indices, grace).await {
             Ok(report) => break report,
             Err(error) => {
                 tracing::error!(%attempt, "cannot read {}, and will try again: {error}", directory.0.display())
@@ -135,36 +139,34 @@ async fn report_of(
     }
 }
 
-pub fn clean(node: &Arc<Node>, attempt: AttemptId) {
+pub fn clean(node: &Arc<Node>, assignment: Arc<Assignment>) {
+    let (node, attempt) = (node.clone(), assignment.attempt);
     let staging = lock(&node.stagings.0).remove(&attempt);
-    let directory = node.places.attempt(attempt);
     tokio::spawn(async move {
         if let Some((abandoned, task)) = staging {
             abandoned.cancel();
             let _ = task.await;
         }
-        blocking(move || remove(&directory)).await;
+        loop {
+            let directory = node.places.attempt(attempt);
+            match blocking(move || directory.remove()).await {
+                Ok(()) => return node.engine.send(Event::Host(attempt, HostEvent::Cleaned)).await,
+                Err(error) => {
+                    tracing::warn!(%attempt, "cannot remove its directory, and will try again: {error}")
+                }
+            }
+            sleep(CLEAN_AGAIN_AFTER).await;
+        }
     });
-}
-
-fn remove(directory: &AttemptDirectory) {
-    if let Err(error) = directory.remove() {
-        tracing::warn!("cannot remove {}: {error}", directory.0.display());
-    }
-}
-
-/// Removes the directories whose clean-up a crash interrupted.
-pub fn sweep(core: &Core, places: &Places) {
-    let live: BTreeSet<AttemptId> =
-        core.site.host().attempts().map(|hosted| hosted.assignment.attempt).collect();
-    let found = std::fs::read_dir(places.attempts()).into_iter().flatten().flatten();
-    let attempts = found.filter_map(|entry| entry.file_name().to_str()?.parse::<AttemptId>().ok());
-    attempts.filter(|attempt| !live.contains(attempt)).for_each(|attempt| remove(&places.attempt(attempt)));
 }
 
 /// An attempt cannot be followed without the manager that it was handed to.
 pub fn check_managers(core: &Core, managers: &BTreeMap<Label, Arc<Manager>>) -> anyhow::Result<()> {
-    for hosted in core.site.host().attempts().filter(|hosted| !matches!(hosted.phase, HostedPhase::Ended(_)))
+    for hosted in core
+        .site
+        .host()
+        .attempts()
+        .filter(|hosted| !matches!(hosted.phase, HostedPhase::Ended(_) | HostedPhase::Released))
     {
         let manager = &hosted.assignment.share.manager;
         ensure!(

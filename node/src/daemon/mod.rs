@@ -1,24 +1,37 @@
 //! The running node: how its parts are started and joined.
 
 mod core;
+pub mod disk;
 mod effects;
 mod engine;
 mod homecoming;
 mod hosting;
+pub mod janitor;
 mod watchers;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Context;
-use gridmoot_protocol::{ids::Label, site::TICK, step::Event};
+use gridmoot_config::site::SiteFile;
+use gridmoot_protocol::{
+    ids::Label,
+    site::TICK,
+    step::{Assignment, Event},
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::core::Core;
-use self::{engine::Engine, homecoming::Landings, hosting::Stagings, watchers::Watchers};
+use self::{
+    disk::Disk, engine::Engine, homecoming::Landings, hosting::Stagings, janitor::Janitor, watchers::Watchers,
+};
 use crate::{
     api,
     drivers::Manager,
-    files::{fetch::InFlight, places::Places},
+    files::{fetch::InFlight, meter::Meters, places::Places},
+    lock,
     net::{Net, Network, transport},
     site_dir::{Identity, SiteDir},
     store::Store,
@@ -27,15 +40,31 @@ use crate::{
 /// What every task of a node shares.
 pub struct Node {
     pub identity: Identity,
+    pub dir: SiteDir,
     pub places: Places,
+    pub disk: Disk,
+    pub janitor: Janitor,
+    pub meters: Meters,
     pub store: Store,
     pub engine: Engine,
     pub net: Net,
     pub watchers: Watchers,
     pub in_flight: Arc<InFlight>,
-    managers: BTreeMap<Label, Arc<Manager>>,
+    settings: Mutex<Arc<SiteFile>>,
+    managers: Mutex<BTreeMap<Label, Arc<Manager>>>,
     stagings: Stagings,
     landings: Landings,
+}
+
+impl Node {
+    pub fn settings(&self) -> Arc<SiteFile> {
+        lock(&self.settings).clone()
+    }
+
+    /// A manager stays for as long as it has attempts.
+    fn manager_of(&self, assignment: &Assignment) -> Arc<Manager> {
+        lock(&self.managers)[&assignment.share.manager].clone()
+    }
 }
 
 /// Runs the site until it is signalled. Stopping is no different from crashing: jobs run on.
@@ -44,6 +73,9 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     let _only_node = dir.lock()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let places = Places { files: dir.files(), spool: dir.spool(&settings) };
+    let disk = Disk::new(dir, &places);
+    disk.await_room_for_store().await;
+    places.claim_spool(&identity.me)?;
     places.create().with_context(|| {
         format!("cannot make directories in {} and {}", places.files.display(), places.spool.display())
     })?;
@@ -63,24 +95,31 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     let core = Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
         .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
     hosting::check_managers(&core, &managers)?;
-    hosting::sweep(&core, &places);
 
     let node = Arc::new(Node {
         identity,
+        dir: dir.clone(),
         places,
+        disk,
+        janitor: Janitor::default(),
+        meters: Meters::default(),
         store,
         engine,
         net,
         watchers: Watchers::default(),
         in_flight: Arc::default(),
-        managers,
+        settings: Mutex::new(settings.clone().into()),
+        managers: Mutex::new(managers.clone()),
         stagings: Stagings::default(),
         landings: Landings::default(),
     });
     inbox.start(core, node.clone())?;
-    for manager in node.managers.values() {
+    disk::look(&node).await;
+    for manager in managers.values() {
         manager.clone().watch(node.clone()).await;
     }
+    tokio::spawn(disk::watch(node.clone()));
+    tokio::spawn(janitor::run(node.clone()));
     tokio::spawn(tick(node.clone()));
     tokio::spawn(network.run(node.clone()));
     listeners.serve(node.clone());

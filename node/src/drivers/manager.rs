@@ -28,7 +28,7 @@ const SUBMISSIONS_AT_ONCE: usize = 4;
 const IDLE_LOOK_EVERY: Duration = Duration::from_secs(10);
 /// The node starts without a batch system that takes longer than this to answer.
 const FIRST_LOOK_WITHIN: Duration = Duration::from_secs(3);
-const LIMITS: Limits = Limits { log_bytes: 4 << 30, output_bytes: 1 << 40 };
+const LIMITS: Limits = Limits { log_bytes: 4 << 30, output_bytes: 1 << 40, disk_bytes: None, min_free: 0 };
 
 pub struct Manager {
     pub policy: ManagerPolicy,

@@ -9,21 +9,21 @@ use std::{
 
 use gridmoot_protocol::{
     files::Blob,
-    ids::{AttemptId, SiteId},
+    ids::{AttemptId, JobId, SiteId},
     outcome::LogStream,
-    step::CollectError,
+    step::{CollectError, Tally},
 };
 use tokio::{io::AsyncReadExt, sync::Notify};
 
 use super::{
-    places::Shelf,
+    places::{self, Shelf},
     receive::{Incoming, ReceiveError, receive},
     serve::serve,
     wire::{FileAnswer, FileRequest, STALL, with_blocking},
 };
 use crate::{
     blocking,
-    daemon::Node,
+    daemon::{Node, disk::Space},
     lock,
     net::{Channel, frames},
 };
@@ -36,6 +36,9 @@ pub struct InFlight {
     paths: Mutex<HashSet<PathBuf>>,
     landed: Notify,
 }
+
+/// Contents, and where each belongs.
+type Files = Vec<(Blob, PathBuf)>;
 
 struct Reservation {
     in_flight: Arc<InFlight>,
@@ -57,18 +60,21 @@ pub async fn inputs(
     attempt: AttemptId,
     shelf: &Shelf,
     manifest: Blob,
-) -> Result<(), CollectError> {
+) -> Result<Tally, CollectError> {
     let request = |wanted: &[Incoming]| FileRequest::Inputs {
         attempt,
         wanted: wanted.iter().map(|incoming| (incoming.blob, incoming.offset)).collect(),
     };
-    fetch(node, origin, vec![(manifest, shelf.path(manifest))], request).await?;
+    fetch(node, origin, vec![(manifest, shelf.path(manifest))], None, request).await?;
     let shelf = shelf.clone();
     let listed = blocking(move || {
-        let blobs: BTreeSet<Blob> = shelf.manifest(manifest)?.blobs().collect();
-        Ok(blobs.into_iter().map(|blob| (blob, shelf.path(blob))).collect())
+        let manifest = shelf.manifest(manifest)?;
+        let bytes = manifest.blobs().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
+        let blobs = BTreeSet::from_iter(manifest.blobs()).into_iter().map(|blob| (blob, shelf.path(blob)));
+        Ok((blobs.collect(), Tally { files: manifest.blobs().count() as u64, bytes }))
     });
-    fetch(node, origin, listed.await.map_err(interrupted)?, request).await
+    let (files, tally) = listed.await.map_err(interrupted)?;
+    fetch(node, origin, files, None, request).await.map(|()| tally)
 }
 
 pub async fn bundle(
@@ -78,7 +84,7 @@ pub async fn bundle(
     bundle: Blob,
 ) -> Result<(), CollectError> {
     let request = |wanted: &[Incoming]| FileRequest::Bundle { attempt, offset: wanted[0].offset };
-    fetch(node, host, vec![(bundle, node.places.bundle(attempt))], request).await
+    fetch(node, host, vec![(bundle, node.places.bundle(attempt))], Some(attempt.job), request).await
 }
 
 /// Which log of a running element, and from where.
@@ -109,17 +115,20 @@ pub async fn log(
 async fn fetch(
     node: &Arc<Node>,
     from: SiteId,
-    mut missing: Vec<(Blob, PathBuf)>,
+    mut missing: Files,
+    shown_on: Option<JobId>,
     request: impl Fn(&[Incoming]) -> FileRequest,
 ) -> Result<(), CollectError> {
     while !missing.is_empty() {
         let others_landed = node.in_flight.landed.notified();
-        let in_flight = node.in_flight.clone();
+        let (in_flight, min_free) = (node.in_flight.clone(), node.settings().storage.min_free);
         let reservation;
-        (reservation, missing) = blocking(move || reserve(in_flight, missing)).await;
+        (reservation, missing) =
+            blocking(move || reserve(in_flight, missing, min_free)).await.map_err(interrupted)?;
         if let Some(reservation) = reservation {
-            let (channel, _) = ask(node, from, &request(&reservation.wanted)).await?;
-            with_blocking(channel, move |bridge| receive(bridge, &reservation.wanted)).await.map_err(
+            let (channel, bytes) = ask(node, from, &request(&reservation.wanted)).await?;
+            let meter = shown_on.map(|job| node.meters.start(job, bytes));
+            with_blocking(channel, meter, move |bridge| receive(bridge, &reservation.wanted)).await.map_err(
                 |error| match error {
                     ReceiveError::Mismatch(_) => CollectError::Damaged(error.to_string()),
                     ReceiveError::Io(error) => interrupted(error),
@@ -135,19 +144,27 @@ async fn fetch(
 /// Reserves the files that nobody has or is fetching, and returns those that someone is fetching.
 fn reserve(
     in_flight: Arc<InFlight>,
-    files: Vec<(Blob, PathBuf)>,
-) -> (Option<Reservation>, Vec<(Blob, PathBuf)>) {
+    files: Files,
+    min_free: Option<u64>,
+) -> io::Result<(Option<Reservation>, Files)> {
     let (mut wanted, mut awaited) = (Vec::new(), Vec::new());
     for (blob, path) in files {
         let mut paths = lock(&in_flight.paths);
         if paths.contains(&path) {
             awaited.push((blob, path));
-        } else if !path.metadata().is_ok_and(|file| file.len() == blob.size) {
+        } else if !places::renew(&path, blob) {
             paths.insert(path.clone());
             wanted.push(Incoming::resuming(blob, path));
         }
     }
-    ((!wanted.is_empty()).then(|| Reservation { in_flight, wanted }), awaited)
+    let reservation = (!wanted.is_empty()).then(|| Reservation { in_flight, wanted });
+    if let Some(Reservation { wanted, .. }) = &reservation {
+        let bytes = wanted
+            .iter()
+            .fold(0, |sum: u64, incoming| sum.saturating_add(incoming.blob.size - incoming.offset));
+        Space::at(&wanted[0].complete, min_free)?.check_room(bytes)?;
+    }
+    Ok((reservation, awaited))
 }
 
 async fn ask(node: &Arc<Node>, site: SiteId, request: &FileRequest) -> Result<(Channel, u64), CollectError> {

@@ -1,7 +1,8 @@
 //! Writes outputs into the submit directory. The node and the client both do it with this code.
 //!
-//! No link is followed, so nothing lands outside the directory. Nothing that changed after the
-//! job was submitted is overwritten, and landing the same output twice changes nothing.
+//! No link is followed, so nothing lands outside the directory. Only a successful element replaces a
+//! file, and none that is read-only or changed after the job was submitted. Landing the same output
+//! twice changes nothing.
 
 use std::{
     fs::File,
@@ -12,7 +13,10 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use gridmoot_protocol::{files::RelativePath, ids::JobId};
+use gridmoot_protocol::{
+    files::{OutputFilter, RelativePath},
+    ids::JobId,
+};
 use rustix::{
     fs::{
         AtFlags, Mode, OFlags, RenameFlags, fchmod, linkat, mkdirat, openat, renameat, renameat_with,
@@ -30,6 +34,7 @@ pub struct Lander {
     root: File,
     job: JobId,
     submitted: SystemTime,
+    filter: OutputFilter,
     umask: u32,
     /// The name that a file has while it is being written.
     draft: String,
@@ -46,6 +51,7 @@ impl Lander {
         directory: &Path,
         job: JobId,
         submitted: SystemTime,
+        outputs: &[RelativePath],
         umask: u32,
         writer: &str,
     ) -> anyhow::Result<Self> {
@@ -56,6 +62,7 @@ impl Lander {
             root,
             job,
             submitted,
+            filter: OutputFilter::new(outputs),
             umask,
             draft,
             current: None,
@@ -66,15 +73,21 @@ impl Lander {
     }
 
     /// Lands the tar archive of one element.
-    pub fn land(&mut self, index: u32, archive: impl Read) -> anyhow::Result<()> {
+    pub fn land(&mut self, index: u32, succeeded: bool, archive: impl Read) -> anyhow::Result<()> {
         for entry in tar::Archive::new(archive).entries()? {
             let mut entry = entry?;
             let name: RelativePath = String::from_utf8_lossy(&entry.path_bytes()).parse()?;
+            if !self.filter.allows(&name) {
+                self.remarks.push(format!(
+                    "the host sent {name}, which is not among the job's outputs; it was not written"
+                ));
+                continue;
+            }
             let landed = match entry.header().entry_type() {
                 tar::EntryType::Directory => self.enter(name.as_str()),
                 tar::EntryType::Regular => {
                     let (size, executable) = (entry.size(), entry.header().mode()? & 0o100 != 0);
-                    self.land_file(&name, index, size, executable, &mut entry)
+                    self.land_file(&name, (index, succeeded), size, executable, &mut entry)
                 }
                 other => bail!("the host sent {name} as {other:?}, which is neither a file nor a directory"),
             };
@@ -92,7 +105,7 @@ impl Lander {
     fn land_file(
         &mut self,
         name: &RelativePath,
-        index: u32,
+        (index, succeeded): (u32, bool),
         size: u64,
         executable: bool,
         contents: impl Read,
@@ -113,7 +126,7 @@ impl Lander {
                         &self.draft,
                         &draft,
                         &candidate,
-                        (tries == 0).then_some(self.submitted),
+                        (tries == 0 && succeeded).then_some(self.submitted),
                     )? {
                         return Ok(candidate);
                     }
@@ -123,8 +136,8 @@ impl Lander {
         let _ = unlinkat(directory, &self.draft, AtFlags::empty());
         let placed = placed?;
         if placed != base {
-            self.remarks
-                .push(format!("{name} was in use, so element {index}'s is in {landed_parent}{placed}"));
+            let why = if succeeded { "was in use" } else { "is kept because the job did not succeed" };
+            self.remarks.push(format!("{name} {why}, so element {index}'s is in {landed_parent}{placed}"));
         }
         self.files += 1;
         Ok(())
@@ -230,7 +243,8 @@ fn place(
     let last_touched = changed.max(metadata.modified()?);
     let same = metadata.len() == draft.metadata()?.len() && digest(&existing)? == digest(draft)?;
     // Even identical contents are replaced, so that the next element sees that the name is taken.
-    let replace = replace_older_than.is_some_and(|submitted| last_touched < submitted);
+    let replace =
+        metadata.mode() & 0o222 != 0 && replace_older_than.is_some_and(|submitted| last_touched < submitted);
     if replace {
         fchmod(draft, Mode::from_raw_mode(metadata.mode() & 0o777 | draft.metadata()?.mode() & 0o100))?;
         renameat(directory, draft_name, directory, name)?;

@@ -3,6 +3,7 @@
 pub mod durable;
 pub mod fetch;
 pub mod landing;
+pub mod meter;
 pub mod places;
 pub mod receive;
 pub mod serve;

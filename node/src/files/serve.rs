@@ -30,7 +30,9 @@ const LOG_LOOKS: u32 = 50;
 type Stretch = (PathBuf, u64, u64);
 
 pub async fn serve(node: &Node, asker: SiteId, mut channel: Channel) -> io::Result<()> {
-    let stretches = match tokio::time::timeout(STALL, frames::read(&mut channel)).await?? {
+    let request = tokio::time::timeout(STALL, frames::read(&mut channel)).await??;
+    let sending = if let FileRequest::Inputs { attempt, .. } = &request { Some(attempt.job) } else { None };
+    let stretches = match request {
         FileRequest::Inputs { attempt, wanted } => inputs(node, asker, attempt, wanted).await,
         FileRequest::Bundle { attempt, offset } => bundle(node, asker, attempt, offset).await,
         FileRequest::Log { attempt, index, stream, offset, wait } => {
@@ -46,7 +48,8 @@ pub async fn serve(node: &Node, asker: SiteId, mut channel: Channel) -> io::Resu
         }
         Err(error) => (FileAnswer::Failed(brief(error.to_string())), Vec::new()),
     };
-    with_blocking(channel, move |mut bridge| {
+    let meter = sending.map(|job| node.meters.start(job, stretches.iter().map(|(.., length)| length).sum()));
+    with_blocking(channel, meter, move |mut bridge| {
         let mut out = BufWriter::with_capacity(256 << 10, &mut bridge);
         out.write_all(&gridmoot_protocol::codec::frame(&answer))?;
         for (path, offset, length) in stretches {

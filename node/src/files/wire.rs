@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, Read, Write},
+    sync::Arc,
     time::Duration,
 };
 
 use gridmoot_protocol::{
-    codec::{KIB, MIB},
+    codec::{self, KIB, MIB},
     enveloped,
-    files::Blob,
+    files::{Blob, FILES_MAX},
     ids::AttemptId,
     outcome::LogStream,
 };
@@ -19,6 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::meter::Meter;
 use crate::net::Channel;
 
 /// A transfer that moves nothing for this long is given up, and resumed later.
@@ -29,6 +31,7 @@ pub enum FileRequest {
     /// From a host to the origin: each blob, from an offset.
     Inputs {
         attempt: AttemptId,
+        #[serde(deserialize_with = "codec::at_most::<FILES_MAX, _, _>")]
         wanted: Vec<(Blob, u64)>,
     },
     Bundle {
@@ -63,16 +66,18 @@ enveloped!(FileAnswer, FileAnswer, version 1, max 4 * KIB);
 /// Runs disk work against a stream. Dropping the future ends the work at its next read or write.
 pub async fn with_blocking<T: Send + 'static>(
     channel: Channel,
+    meter: Option<Arc<Meter>>,
     work: impl FnOnce(Bridge) -> T + Send + 'static,
 ) -> T {
     let abandoned = CancellationToken::new();
-    let bridge = Bridge { channel, runtime: Handle::current(), abandoned: abandoned.clone() };
+    let bridge = Bridge { channel, meter, runtime: Handle::current(), abandoned: abandoned.clone() };
     let _on_drop = abandoned.drop_guard();
     crate::blocking(move || work(bridge)).await
 }
 
 pub struct Bridge {
     channel: Channel,
+    meter: Option<Arc<Meter>>,
     runtime: Handle,
     abandoned: CancellationToken,
 }
@@ -86,6 +91,10 @@ impl Bridge {
             .unwrap_or_else(|| Err(io::Error::other("abandoned")))
     }
 
+    fn count(&self, bytes: usize) {
+        self.meter.iter().for_each(|meter| meter.add(bytes));
+    }
+
     pub fn close(&mut self) -> io::Result<()> {
         self.wait(async |channel| channel.shutdown().await)
     }
@@ -93,13 +102,15 @@ impl Bridge {
 
 impl Read for Bridge {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.wait(async |channel| channel.read(buffer).await)
+        self.wait(async |channel| channel.read(buffer).await).inspect(|read| self.count(*read))
     }
 }
 
 impl Write for Bridge {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.wait(async |channel| channel.write_all(bytes).await).map(|()| bytes.len())
+        self.wait(async |channel| channel.write_all(bytes).await)
+            .map(|()| bytes.len())
+            .inspect(|written| self.count(*written))
     }
 
     fn flush(&mut self) -> io::Result<()> {

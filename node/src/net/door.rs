@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::{Context, anyhow, bail};
 use futures::StreamExt;
 use gridmoot_config::site::Transport;
-use gridmoot_discovery::advert::Card;
+use gridmoot_discovery::{advert::Card, directory::Listing};
 use gridmoot_protocol::{
     codec::{KIB, MIB},
     enveloped,
@@ -53,10 +53,12 @@ pub(super) async fn answer(node: Arc<Node>, peer: PeerId, mut channel: Channel) 
         }
         Knock::Introduce(certificate) => match node.identity.membership.founding.check(&certificate) {
             Some(member) if member.id == caller => {
-                let card = Card { certificate, advert: None };
-                let learned =
-                    node.engine.change(move |core, now| core.learn(card, Duration::ZERO, now)).await;
-                learned.map_or(Answer::NotRecognised, |_| Answer::Recognised)
+                let card = Card { certificate, advert: None, revocation: None };
+                let recognised = node.engine.change(move |core, now| {
+                    core.learn(card, Duration::ZERO, now).is_ok()
+                        && !core.directory.get(caller).is_some_and(Listing::is_revoked)
+                });
+                if recognised.await { Answer::Recognised } else { Answer::NotRecognised }
             }
             _ => Answer::NotRecognised,
         },
@@ -70,7 +72,7 @@ pub(super) async fn introduce(node: &Node, peer: PeerId) -> io::Result<()> {
     match knock(&node.net.door, peer, &Knock::Introduce(node.identity.membership.certificate.clone())).await?
     {
         Answer::Recognised => Ok(()),
-        _ => Err(io::Error::other("it refused this site's certificate")),
+        _ => Err(io::Error::other("it refused this site's certificate, which may have been revoked")),
     }
 }
 

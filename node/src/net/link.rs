@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Channel, MESSAGES, Order, connections::Connection, door, frames, open};
+use super::{Channel, Link, MESSAGES, Order, allowance::COSTLY, connections::Connection, door, frames, open};
 use crate::daemon::Node;
 
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
@@ -95,9 +95,10 @@ async fn carry(
 
 /// Reads a member's link to this site. The engine's queue is bounded, so a flood slows its sender.
 pub async fn listen(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Result<()> {
-    let from = node.net.member(peer).ok_or(io::ErrorKind::PermissionDenied)?;
+    let Link { member: from, allowance, .. } = node.net.link(peer)?;
     let mut channel = BufReader::with_capacity(32 << 10, channel);
-    let Snapshot(cards) = frames::read(&mut channel).await?;
+    let (Snapshot(cards), bytes) = frames::read_sized(&mut channel).await?;
+    allowance.spend(bytes + cards.len() * COSTLY).await;
     let sender = from.name.clone();
     node.engine
         .change(move |core, now| {
@@ -109,11 +110,12 @@ pub async fn listen(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Resu
         })
         .await;
     loop {
-        let message = frames::read(&mut channel).await.inspect_err(|error| {
+        let (message, bytes) = frames::read_sized(&mut channel).await.inspect_err(|error| {
             if error.kind() == io::ErrorKind::InvalidData {
                 tracing::warn!(site = %from.name, "refused a message: {error}");
             }
         })?;
+        allowance.spend(bytes).await;
         node.engine.send(Event::Received { from: from.clone(), message }).await;
     }
 }

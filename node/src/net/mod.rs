@@ -1,5 +1,6 @@
 //! The network: one task owns the swarm, and each member has a link for messages.
 
+mod allowance;
 mod connections;
 pub mod door;
 pub mod frames;
@@ -42,6 +43,7 @@ pub type Channel = Box<dyn Duplex>;
 #[derive(Debug)]
 pub enum Order {
     Member { member: Member, addresses: Vec<String> },
+    Expel(SiteId),
     Publish(Card),
     Dial(DialOpts),
     Reconnect(PeerId),
@@ -60,6 +62,7 @@ pub struct Net {
 struct Link {
     member: Member,
     outbox: mpsc::Sender<Message>,
+    allowance: Arc<allowance::Allowance>,
     connection: watch::Receiver<Option<connections::Connection>>,
 }
 
@@ -87,8 +90,9 @@ impl Net {
         open(&self.streams, peer, FILES).await
     }
 
-    fn member(&self, peer: PeerId) -> Option<Member> {
-        Some(lock(&self.links).get(&transport::site_id(peer)?)?.member.clone())
+    fn link(&self, peer: PeerId) -> io::Result<Link> {
+        let link = transport::site_id(peer).and_then(|site| lock(&self.links).get(&site).cloned());
+        link.ok_or(io::ErrorKind::PermissionDenied.into())
     }
 }
 
@@ -118,11 +122,11 @@ async fn open(control: &Control, peer: PeerId, protocol: StreamProtocol) -> io::
     }
 }
 
-/// Serves each inbound stream of a protocol in a task of its own, up to a limit.
+/// Serves each inbound stream of a protocol in a task of its own, up to a limit for all peers and one for each.
 fn accept<F>(
     control: &Control,
     protocol: StreamProtocol,
-    at_once_max: usize,
+    (at_once_max, from_one_peer_max): (usize, usize),
     serve: impl Fn(PeerId, Channel) -> F + Send + Sync + 'static,
 ) where
     F: Future<Output = io::Result<()>> + Send,
@@ -132,7 +136,14 @@ fn accept<F>(
     let mut incoming = control.clone().accept(protocol.clone()).expect("each protocol is accepted once");
     let (serve, permits) = (Arc::new(serve), Arc::new(tokio::sync::Semaphore::new(at_once_max)));
     tokio::spawn(async move {
+        // Each stream holds a copy of its peer's token.
+        let mut tokens: HashMap<PeerId, Arc<()>> = HashMap::new();
         while let Some((peer, stream)) = incoming.next().await {
+            tokens.retain(|_, token| Arc::strong_count(token) > 1);
+            let token = tokens.entry(peer).or_default().clone();
+            if Arc::strong_count(&token) > from_one_peer_max + 1 {
+                continue;
+            }
             let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
             let (serve, protocol) = (serve.clone(), protocol.clone());
             tokio::spawn(async move {
@@ -145,7 +156,7 @@ fn accept<F>(
                 if let Err(error) = served.await {
                     tracing::debug!(%peer, %protocol, "a stream ended: {error}");
                 }
-                drop(permit);
+                drop((permit, token));
             });
         }
     });

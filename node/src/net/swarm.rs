@@ -27,6 +27,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     DOOR, FILES, Link, MESSAGES, Net, Order, accept,
+    allowance::{Allowance, COSTLY},
     connections::{Connection, Redial},
     door, link, transport,
 };
@@ -117,6 +118,17 @@ impl Network {
     fn obey(&mut self, order: Order, node: &Arc<Node>) {
         match order {
             Order::Member { member, addresses } => self.add_member(member, addresses, node),
+            Order::Expel(site) => {
+                lock(&node.net.links).remove(&site);
+                if let Some(peer) = transport::peer_id(site) {
+                    self.swarm.behaviour_mut().members.remove_member(peer);
+                    self.members
+                        .remove(&peer)
+                        .iter()
+                        .for_each(|contact| _ = contact.connection.send_replace(None));
+                    let _ = self.swarm.disconnect_peer_id(peer);
+                }
+            }
             Order::Publish(card) => {
                 // It fails when nobody is listening yet, and they will get it in a snapshot.
                 let _ = self.gossip().publish(gossip::topic(node.identity.federation), codec::encode(&card));
@@ -140,7 +152,8 @@ impl Network {
             let (outbox, inbox) = mpsc::channel(OUTBOX_MESSAGES_MAX);
             let (sender, connection) = watch::channel(None);
             tokio::spawn(link::keep(node.clone(), member.clone(), peer, connection.clone(), inbox));
-            lock(&node.net.links).insert(member.id, Link { member, outbox, connection });
+            lock(&node.net.links)
+                .insert(member.id, Link { member, outbox, allowance: Arc::default(), connection });
             Contact { addresses: Vec::new(), connection: sender, redial: Redial::now() }
         });
         if contact.addresses != addresses {
@@ -192,7 +205,7 @@ impl Network {
             SwarmEvent::Behaviour(BehaviourEvent::Members(ForMembersEvent::Gossip(
                 gossipsub::Event::Message { propagation_source, message_id, message },
             ))) => {
-                let acceptance = judge(node, &message.data).await;
+                let acceptance = judge(node, propagation_source, &message.data).await;
                 self.gossip().report_message_validation_result(&message_id, &propagation_source, acceptance);
             }
             _ => {}
@@ -240,26 +253,40 @@ impl Network {
 }
 
 fn accept_streams(node: &Arc<Node>) {
-    let served = node.clone();
-    accept(&node.net.door, DOOR, STRANGERS_MAX, move |peer, channel| {
-        door::answer(served.clone(), peer, channel)
+    // A stranger can have any number of keys, so all share one allowance.
+    let (served, strangers) = (node.clone(), Arc::new(Allowance::default()));
+    accept(&node.net.door, DOOR, (STRANGERS_MAX, 2), move |peer, channel| {
+        let (node, strangers) = (served.clone(), strangers.clone());
+        async move {
+            strangers.spend(20 * COSTLY).await;
+            door::answer(node, peer, channel).await
+        }
     });
     let served = node.clone();
-    accept(&node.net.streams, MESSAGES, LINKS_MAX, move |peer, channel| {
+    accept(&node.net.streams, MESSAGES, (LINKS_MAX, 8), move |peer, channel| {
         link::listen(served.clone(), peer, channel)
     });
     let served = node.clone();
-    accept(&node.net.streams, FILES, TRANSFERS_SERVED_MAX, move |peer, channel| {
-        let node = served.clone();
-        async move {
-            let asker = node.net.member(peer).ok_or(std::io::ErrorKind::PermissionDenied)?;
-            files::serve::serve(&node, asker.id, channel).await
-        }
-    });
+    accept(
+        &node.net.streams,
+        FILES,
+        (TRANSFERS_SERVED_MAX, TRANSFERS_SERVED_MAX / 2),
+        move |peer, channel| {
+            let node = served.clone();
+            async move {
+                let asker = node.net.link(peer)?;
+                asker.allowance.spend(COSTLY).await;
+                files::serve::serve(&node, asker.member.id, channel).await
+            }
+        },
+    );
 }
 
 /// Only a genuine card that is news here travels further.
-async fn judge(node: &Node, gossiped: &[u8]) -> MessageAcceptance {
+async fn judge(node: &Node, from: PeerId, gossiped: &[u8]) -> MessageAcceptance {
+    if !node.net.link(from).is_ok_and(|link| link.allowance.try_spend(gossiped.len() + COSTLY)) {
+        return MessageAcceptance::Ignore;
+    }
     let Ok(card) = codec::decode::<Card>(gossiped) else { return MessageAcceptance::Reject };
     match node.engine.change(move |core, now| core.learn(card, LIFETIME, now)).await {
         Ok(News::Nothing) => MessageAcceptance::Ignore,

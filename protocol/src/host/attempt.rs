@@ -1,27 +1,38 @@
 //! One attempt at its host. It is handed to the batch system at most once: after any doubt the
 //! host fences off what has not started and reports, and the origin makes a new attempt.
 
+use std::{sync::Arc, time::Duration};
+
 use serde::{Deserialize, Serialize};
 
-use super::send;
+use super::{Receipt, send};
 use crate::{
     codec::MIB,
     enveloped,
-    ids::SiteId,
+    ids::User,
     index_set::IndexSet,
     message::{Progress, REFRESH_AFTER, RESEND_AFTER, ToOrigin},
     outcome::{Ending, Kill, Report, brief},
     record::Table,
-    step::{Assignment, BatchState, Effect, HostEvent, Step},
-    time::{Moment, Now},
+    step::{Assignment, BatchState, Effect, HostEvent, Step, Tally},
+    time::{Moment, Now, Timestamp},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hosted {
-    pub assignment: Assignment,
+    pub assignment: Arc<Assignment>,
+    /// Of its award.
+    pub sequence: u64,
+    pub owner: User,
+    pub lease_seconds: Option<u64>,
+    pub accepted: Timestamp,
     pub phase: HostedPhase,
     /// Set once no more of it may start: the elements that are cancelled, if any.
     pub stop: Option<IndexSet>,
+    /// Whether a restore may have lost the record of a start.
+    pub doubted: bool,
+    pub inputs: Tally,
+    pub batch_id: Option<String>,
 }
 
 enveloped!(Hosted, Hosted, version 1, max 8 * MIB);
@@ -37,6 +48,8 @@ pub enum HostedPhase {
         declined: Option<String>,
     },
     Ended(Report),
+    /// The origin has the results, and only the directory is left.
+    Released,
 }
 
 pub(super) struct Attempt {
@@ -44,62 +57,77 @@ pub(super) struct Attempt {
     progress: Progress,
     note: Option<String>,
     repeat_at: Moment,
+    /// Whether it was read from the store, and whether its work has been taken up since.
+    restored: bool,
+    resumed: bool,
 }
 
 impl Attempt {
     pub fn begin(hosted: Hosted, now: Now, step: &mut Step) -> Self {
-        let mut attempt = Self::resume(hosted, step);
+        let mut attempt = Self { restored: false, ..Self::restored(hosted) };
         attempt.save(step);
+        attempt.resume(step);
         attempt.tell_origin(now, step);
         attempt
     }
 
-    /// Derives the effects that a record still owes.
-    pub fn resume(hosted: Hosted, step: &mut Step) -> Self {
-        let attempt = Self { hosted, progress: Progress::Staging, note: None, repeat_at: Moment::default() };
-        let assignment = &attempt.hosted.assignment;
-        match attempt.hosted.phase {
-            HostedPhase::Staging => step.effects.push(Effect::Stage(Box::new(assignment.clone()))),
-            HostedPhase::Handed => {
-                step.effects.push(Effect::Watch {
-                    attempt: assignment.attempt,
-                    manager: assignment.share.manager.clone(),
-                });
-                attempt.order_stop(step);
-            }
-            HostedPhase::Sealing { .. } => attempt.order_seal(step),
-            HostedPhase::Ended(_) => {}
-        }
-        attempt
+    pub fn restored(hosted: Hosted) -> Self {
+        let progress = Progress::Staging;
+        Self { hosted, progress, note: None, repeat_at: Moment::default(), restored: true, resumed: false }
     }
 
-    pub fn is_from(&self, origin: SiteId) -> bool {
-        self.hosted.assignment.origin == origin
+    /// Derives the effects that its record still owes.
+    pub fn resume(&mut self, step: &mut Step) {
+        if std::mem::replace(&mut self.resumed, true) {
+            return;
+        }
+        let assignment = self.hosted.assignment.clone();
+        match self.hosted.phase {
+            HostedPhase::Staging => step.effects.push(Effect::Stage(assignment)),
+            HostedPhase::Handed => {
+                step.effects.push(Effect::Watch(assignment));
+                self.order_stop(step);
+            }
+            HostedPhase::Sealing { .. } => step.effects.push(Effect::Seal(assignment)),
+            HostedPhase::Ended(_) => {}
+            HostedPhase::Released => step.effects.push(Effect::Clean(assignment)),
+        }
+    }
+
+    /// The store is an old copy, so this may have gone further than its record says.
+    pub fn doubt(&mut self, step: &mut Step) {
+        if !self.restored || !self.holds_capacity() {
+            return;
+        }
+        self.hosted.doubted = true;
+        if self.hosted.phase == HostedPhase::Staging {
+            (self.hosted.phase, self.resumed) = (HostedPhase::Handed, false);
+            self.resume(step);
+        }
+        self.save(step);
     }
 
     pub fn holds_capacity(&self) -> bool {
-        self.report().is_none()
+        !matches!(self.hosted.phase, HostedPhase::Ended(_) | HostedPhase::Released)
     }
 
     pub fn is_running(&self) -> bool {
         self.hosted.phase == HostedPhase::Handed && self.progress == Progress::Running
     }
 
-    pub fn report(&self) -> Option<&Report> {
-        match &self.hosted.phase {
-            HostedPhase::Ended(report) => Some(report),
-            _ => None,
-        }
-    }
-
     pub fn handle(&mut self, event: HostEvent, now: Now, step: &mut Step) {
         match (&self.hosted.phase, event) {
-            (HostedPhase::Staging, HostEvent::Staged(Ok(()))) => {
+            (HostedPhase::Staging, HostEvent::Staged(Ok(inputs))) => {
+                self.hosted.inputs = inputs;
                 self.enter(HostedPhase::Handed, step);
-                step.effects.push(Effect::Submit(Box::new(self.hosted.assignment.clone())));
+                step.effects.push(Effect::Submit(self.hosted.assignment.clone()));
             }
             (HostedPhase::Staging, HostEvent::Staged(Err(reason))) => {
                 self.end(Report::unstarted(Some(reason)), now, step);
+            }
+            (HostedPhase::Handed, HostEvent::Named(batch_id)) => {
+                self.hosted.batch_id = Some(brief(batch_id));
+                step.unhurried.put(Table::Hosted.key().attempt(self.hosted.assignment.attempt), &self.hosted);
             }
             (HostedPhase::Handed, HostEvent::Observed(state)) => match state {
                 BatchState::Queued { reason } => self.advance(Progress::Queued, reason, now, step),
@@ -131,26 +159,44 @@ impl Attempt {
                 }
                 self.order_stop(step);
             }
-            HostedPhase::Sealing { .. } | HostedPhase::Ended(_) => {}
+            HostedPhase::Sealing { .. } | HostedPhase::Ended(_) | HostedPhase::Released => {}
         }
+    }
+
+    pub fn release(&mut self, step: &mut Step) {
+        let HostedPhase::Ended(report) = &self.hosted.phase else { return };
+        let receipt = Receipt::of(&self.hosted, report);
+        step.batch.put(Receipt::key(receipt.origin, receipt.sequence), &receipt);
+        self.enter(HostedPhase::Released, step);
+        self.resumed = false;
+        self.resume(step);
     }
 
     pub fn repeat_due(&mut self, now: Now, step: &mut Step) {
         if self.repeat_at <= now.moment {
             self.tell_origin(now, step);
+            // Leaving the order in the spool, or taking the job off the queue, can fail.
+            if self.resumed && self.hosted.phase == HostedPhase::Handed {
+                self.order_stop(step);
+            }
         }
     }
 
     pub fn tell_origin(&mut self, now: Now, step: &mut Step) {
-        let Assignment { attempt, origin, .. } = self.hosted.assignment;
-        let (message, again) = match self.report() {
-            Some(report) => (ToOrigin::Report { attempt, report: report.clone() }, RESEND_AFTER),
-            None => (
+        let Assignment { attempt, origin, .. } = *self.hosted.assignment;
+        let (message, again) = match &self.hosted.phase {
+            HostedPhase::Released => return,
+            HostedPhase::Ended(report) => {
+                (ToOrigin::Report { attempt, report: report.clone() }, RESEND_AFTER)
+            }
+            _ => (
                 ToOrigin::Accept { attempt, progress: self.progress, note: self.note.clone() },
                 REFRESH_AFTER,
             ),
         };
-        self.repeat_at = now.moment + again;
+        // Each word renews a lease, and it takes several lost in a row to end one.
+        let renewal = self.hosted.lease_seconds.map_or(again, |lease| Duration::from_secs(lease) / 5);
+        self.repeat_at = now.moment + again.min(renewal);
         send(step, origin, message);
     }
 
@@ -171,6 +217,9 @@ impl Attempt {
             if cancelled && matches!(result.ending, Ending::Killed(Kill::Removed) | Ending::Lost(_)) {
                 result.ending = Ending::Cancelled;
             }
+        }
+        if self.hosted.doubted {
+            return report.with_rest_lost(&self.hosted.assignment.indices);
         }
         if report.results.is_empty() && self.hosted.stop.is_none() {
             let unexplained = || "the batch system dropped the job before its runner started".to_owned();
@@ -194,7 +243,7 @@ impl Attempt {
         if objection {
             self.save(step);
         }
-        self.order_seal(step);
+        step.effects.push(Effect::Seal(self.hosted.assignment.clone()));
     }
 
     fn end(&mut self, report: Report, now: Now, step: &mut Step) {
@@ -203,25 +252,8 @@ impl Attempt {
     }
 
     fn order_stop(&self, step: &mut Step) {
-        let Assignment { attempt, share, indices, .. } = &self.hosted.assignment;
-        if let Some(cancel) = self.hosted.stop.clone() {
-            let all = cancel == *indices;
-            step.effects.push(Effect::Stop {
-                attempt: *attempt,
-                manager: share.manager.clone(),
-                cancel,
-                all,
-            });
-        }
-    }
-
-    fn order_seal(&self, step: &mut Step) {
-        let Assignment { attempt, share, indices, .. } = &self.hosted.assignment;
-        step.effects.push(Effect::Seal {
-            attempt: *attempt,
-            manager: share.manager.clone(),
-            indices: indices.clone(),
-        });
+        let assignment = self.hosted.assignment.clone();
+        step.effects.extend(self.hosted.stop.clone().map(|cancel| Effect::Stop { assignment, cancel }));
     }
 
     fn enter(&mut self, phase: HostedPhase, step: &mut Step) {

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{room::Rooms, send};
 use crate::{
-    ids::{ShapeId, ShareName, SiteId},
-    membership::Member,
+    ids::{ShapeId, ShareName, SiteId, User},
     message::{Offer, REFRESH_AFTER, RESEND_AFTER, Request, Start, ToOrigin},
     resources::Quantities,
-    share,
+    share::{self, Share},
+    spec::Needs,
     step::Step,
     time::Moment,
 };
@@ -54,12 +54,9 @@ impl Market {
         self.stirred && !self.wants.is_empty()
     }
 
-    pub fn take_request(&mut self, from: &Member, request: Request, now: Moment) {
-        if request.needs.owner.site != from.name || request.needs.validate().is_err() {
-            return;
-        }
+    pub fn take_request(&mut self, origin: SiteId, request: Request, now: Moment) {
         self.stir();
-        let wants = self.wants.entry(from.id).or_default();
+        let wants = self.wants.entry(origin).or_default();
         let expires = now + 3 * REFRESH_AFTER;
         if request.lanes == 0 {
             wants.remove(&request.shape);
@@ -79,10 +76,17 @@ impl Market {
         }
     }
 
-    pub fn holds(&self) -> impl Iterator<Item = (SiteId, &Hold)> {
-        self.wants.iter().flat_map(|(origin, wants)| {
-            wants.values().filter_map(|want| Some((*origin, want.hold.as_ref()?)))
+    /// Each hold, and whether it is for a guest.
+    pub fn holds(&self, me: SiteId) -> impl Iterator<Item = (&Hold, bool)> {
+        self.wants.iter().flat_map(move |(origin, wants)| {
+            wants.values().filter_map(move |want| Some((want.hold.as_ref()?, *origin != me)))
         })
+    }
+
+    pub fn keep(&mut self, wanted: impl Fn(SiteId, &Needs) -> bool) {
+        for (origin, wants) in &mut self.wants {
+            wants.retain(|_, want| wanted(*origin, &want.request.needs));
+        }
     }
 
     pub fn drop_holds(&mut self, origin: SiteId) {
@@ -106,7 +110,14 @@ impl Market {
     }
 
     /// Serves the site's own users first, and then whoever has waited longest.
-    pub fn make_offers(&mut self, me: SiteId, mut rooms: Rooms, now: Moment, step: &mut Step) {
+    pub fn make_offers(
+        &mut self,
+        me: SiteId,
+        mut rooms: Rooms,
+        takes: impl Fn(SiteId, &User, &Share) -> bool,
+        now: Moment,
+        step: &mut Step,
+    ) {
         self.stirred = false;
         let wants = self
             .wants
@@ -121,6 +132,7 @@ impl Market {
             let guest = origin != me;
             let needs = &want.request.needs;
             let fitting = share::fitting(rooms.shares(), needs, guest).into_iter();
+            let fitting = fitting.filter(|(share, _)| takes(origin, &needs.owner, share));
             let Some((share, grant)) = fitting.max_by_key(|(share, grant)| {
                 (rooms.lanes_idle(share, grant, guest), rooms.lanes_within_limits(share, grant, guest))
             }) else {

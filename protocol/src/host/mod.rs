@@ -1,237 +1,233 @@
 //! The host: it offers capacity, and sees each attempt that it accepts through to a report.
 
+mod accounts;
+mod admission;
 mod attempt;
 mod market;
+mod memory;
 mod room;
 mod shares;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
 
+pub use accounts::Tenancy;
 pub use attempt::{Hosted, HostedPhase};
-use rangemap::RangeInclusiveSet;
-use serde::{Deserialize, Serialize};
+pub use memory::{Receipt, SeenAwards};
 pub use shares::{Capacity, ManagerPolicy, QueueCapacity, SharePolicy};
 
 use self::{
+    accounts::Accounts,
     attempt::Attempt,
     market::Market,
+    memory::Memory,
     room::{Held, Rooms},
     shares::Manager,
 };
 use crate::{
-    codec::MIB,
-    enveloped,
+    controls::Controls,
     ids::{AttemptId, FederationId, Label, SiteId},
+    index_set::IndexSet,
     membership::Member,
-    message::{Award, Message, ToHost, ToOrigin},
-    outcome::{PACK_MAX, Report},
+    message::{Body, ToHost, ToOrigin},
     record::{Records, Table},
-    share::{Isolation, Share},
-    spec::Spec,
-    step::{Assignment, Effect, HostEvent, Step},
+    share::Share,
+    step::{HostEvent, Step},
     time::Now,
 };
-
-/// What a batch system is asked for beyond the elements' own time, to copy files in and out.
-const ALLOCATION_MARGIN: Duration = Duration::from_secs(60);
 
 pub struct Host {
     me: Member,
     federation: FederationId,
     managers: BTreeMap<Label, Manager>,
+    controls: Controls,
+    shortage: Option<String>,
     market: Market,
     attempts: BTreeMap<AttemptId, Attempt>,
-    /// Every award ever answered. These are the tombstones: a late copy of one starts nothing.
-    seen: BTreeMap<SiteId, RangeInclusiveSet<u64>>,
+    held: Held,
+    accounts: Accounts,
+    memory: Memory,
+    /// Origins that are no longer members, and so will release nothing.
+    expelled: BTreeSet<SiteId>,
 }
-
-#[derive(Debug, Serialize, Deserialize)]
-struct SeenAwards {
-    origin: SiteId,
-    ranges: Vec<(u64, u64)>,
-}
-
-enveloped!(SeenAwards, SeenAwards, version 1, max 16 * MIB);
 
 fn send(step: &mut Step, to: SiteId, message: ToOrigin) {
-    step.effects.push(Effect::Send { to, message: Message::ToOrigin(message) });
+    step.outbox.push((to, Body::ToOrigin(message)));
 }
 
 impl Host {
     pub(crate) fn restore<R: Records>(
         me: Member,
         federation: FederationId,
-        policies: Vec<ManagerPolicy>,
         records: &R,
-        step: &mut Step,
     ) -> Result<Self, R::Error> {
-        let seen = records
-            .all::<SeenAwards>(&Table::AwardsSeen.key())?
-            .into_iter()
-            .map(|seen| (seen.origin, seen.ranges.into_iter().map(|(first, last)| first..=last).collect()));
-        let attempts = records.all::<Hosted>(&Table::Hosted.key())?.into_iter();
-        Ok(Self {
+        let mut host = Self {
             me,
             federation,
-            managers: policies
-                .into_iter()
-                .map(|policy| {
-                    let mut manager = Manager::new(policy);
-                    manager.describe(|_| None);
-                    (manager.policy.name.clone(), manager)
-                })
-                .collect(),
+            managers: BTreeMap::new(),
+            controls: Controls::default(),
+            shortage: None,
             market: Market::default(),
-            attempts: attempts
-                .map(|hosted| (hosted.assignment.attempt, Attempt::resume(hosted, step)))
-                .collect(),
-            seen: seen.collect(),
-        })
+            attempts: BTreeMap::new(),
+            held: Held::default(),
+            accounts: Accounts::restore(records)?,
+            memory: Memory::restore(records)?,
+            expelled: BTreeSet::new(),
+        };
+        for hosted in records.all::<Hosted>(&Table::Hosted.key())? {
+            host.insert(Attempt::restored(hosted));
+        }
+        Ok(host)
+    }
+
+    /// Takes up the attempts from before this start.
+    pub(crate) fn resume(&mut self, step: &mut Step) {
+        self.attempts.values_mut().for_each(|attempt| attempt.resume(step));
+    }
+
+    pub(crate) fn recover(&mut self, generation: u64, step: &mut Step) {
+        self.memory.doubt(generation, step);
+        self.accounts.doubt(step);
+        self.attempts.values_mut().for_each(|attempt| attempt.doubt(step));
     }
 
     pub(crate) fn receive(&mut self, from: &Member, message: ToHost, now: Now, step: &mut Step) {
+        let theirs = |id| self.attempt_from(from.id, id).is_some();
         match message {
-            ToHost::Request(request) => self.market.take_request(from, request, now.moment),
+            ToHost::Request(request) => self.take_request(from, request, now, step),
             ToHost::Award(award) => self.take_award(from, award, now, step),
             // A stop that overtakes its award is repeated until the origin has a report.
-            ToHost::Stop { attempt, cancel } => {
-                if let Some(attempt) =
-                    self.attempts.get_mut(&attempt).filter(|attempt| attempt.is_from(from.id))
-                {
-                    attempt.stop(&cancel, now, step);
-                    self.market.stir();
-                }
+            ToHost::Stop { attempt, cancel } if theirs(attempt) => {
+                self.change(attempt, |attempt| attempt.stop(&cancel, now, step));
             }
-            ToHost::Release { attempt: id } => {
-                if self
-                    .attempts
-                    .get(&id)
-                    .is_some_and(|attempt| attempt.is_from(from.id) && attempt.report().is_some())
-                {
-                    self.attempts.remove(&id);
-                    step.batch.remove(Table::Hosted.key().attempt(id));
-                    step.effects.push(Effect::Clean(id));
-                }
+            ToHost::Release { attempt } if theirs(attempt) => {
+                self.change(attempt, |attempt| attempt.release(step))
             }
+            ToHost::Stop { .. } | ToHost::Release { .. } => {}
+            ToHost::Recall { from: sequence } => self.memory.note_recall(from.id, sequence),
         }
     }
 
     pub(crate) fn handle(&mut self, id: AttemptId, event: HostEvent, now: Now, step: &mut Step) {
-        if let Some(attempt) = self.attempts.get_mut(&id) {
-            attempt.handle(event, now, step);
-            self.market.stir();
+        match (event, self.attempts.get(&id).map(|attempt| &attempt.hosted)) {
+            (HostEvent::Cleaned, Some(Hosted { phase: HostedPhase::Released, assignment, .. })) => {
+                self.held.leave(assignment);
+                self.attempts.remove(&id);
+                self.market.stir();
+                step.unhurried.remove(Table::Hosted.key().attempt(id));
+            }
+            (event, Some(_)) => self.change(id, |attempt| attempt.handle(event, now, step)),
+            (_, None) => {}
         }
     }
 
     pub(crate) fn tick(&mut self, now: Now, step: &mut Step) {
         self.market.expire(now.moment);
-        self.attempts.values_mut().for_each(|attempt| attempt.repeat_due(now, step));
+        for attempt in self.attempts.values_mut() {
+            if self.expelled.contains(&attempt.hosted.assignment.origin) {
+                attempt.release(step);
+            }
+            attempt.repeat_due(now, step);
+        }
     }
 
     pub(crate) fn linked(&mut self, origin: SiteId, now: Now, step: &mut Step) {
         self.market.drop_holds(origin);
-        let theirs = self.attempts.values_mut().filter(|attempt| attempt.is_from(origin));
+        let theirs = self.attempts.values_mut().filter(|attempt| attempt.hosted.assignment.origin == origin);
         theirs.for_each(|attempt| attempt.tell_origin(now, step));
     }
 
     pub(crate) fn update_capacity(&mut self, capacity: Capacity) {
         let running = self.attempts.values().filter(|attempt| attempt.is_running());
-        let running = running.map(|attempt| &attempt.hosted.assignment);
         if let Some(manager) = self.managers.get_mut(&capacity.manager) {
-            manager.update(capacity, running);
-            manager.describe(|_| None);
+            manager.update(capacity, running.map(|attempt| &*attempt.hosted.assignment));
+            self.describe_shares();
+        }
+    }
+
+    /// What has been accepted runs on, under the terms that it was given.
+    pub(crate) fn update_policies(&mut self, policies: Vec<ManagerPolicy>) {
+        let mut former = std::mem::take(&mut self.managers);
+        for policy in policies {
+            let manager = match former.remove(&policy.name) {
+                Some(known) => Manager { policy, ..known },
+                None => Manager::new(policy),
+            };
+            self.managers.insert(manager.policy.name.clone(), manager);
+        }
+        self.describe_shares();
+    }
+
+    pub(crate) fn update_shortage(&mut self, shortage: Option<String>) {
+        self.shortage = shortage;
+        self.describe_shares();
+    }
+
+    pub(crate) fn update_controls(&mut self, controls: Controls, now: Now, step: &mut Step) {
+        self.stop_each(now, step, |hosted| match controls.drain_of(&hosted.assignment.share) {
+            _ if controls.bans(&hosted.owner) => Some(IndexSet::everything()),
+            drained => drained.map(|_| IndexSet::default()),
+        });
+        self.market.keep(|_, needs| !controls.bans(&needs.owner));
+        self.controls = controls;
+        self.describe_shares();
+    }
+
+    pub(crate) fn expel(&mut self, origin: SiteId, now: Now, step: &mut Step) {
+        self.expelled.insert(origin);
+        self.market.keep(|from, _| from != origin);
+        self.stop_each(now, step, |hosted| (hosted.assignment.origin == origin).then(IndexSet::everything));
+    }
+
+    fn stop_each(&mut self, now: Now, step: &mut Step, to_cancel: impl Fn(&Hosted) -> Option<IndexSet>) {
+        let orders =
+            self.attempts.iter().filter_map(|(id, attempt)| Some((*id, to_cancel(&attempt.hosted)?)));
+        for (id, cancel) in orders.collect::<Vec<_>>() {
+            self.change(id, |attempt| attempt.stop(&cancel, now, step));
+        }
+    }
+
+    fn describe_shares(&mut self) {
+        for manager in self.managers.values_mut() {
+            manager.describe(|share| self.controls.drain_of(share).or(self.shortage.as_ref()).cloned());
+        }
+        self.market.stir();
+    }
+
+    fn insert(&mut self, attempt: Attempt) {
+        let assignment = &attempt.hosted.assignment;
+        self.held.enter(assignment);
+        if !attempt.holds_capacity() {
+            self.held.end(assignment);
+        }
+        self.attempts.insert(assignment.attempt, attempt);
+    }
+
+    /// Every change that can end an attempt goes through here, which keeps the count of what is held.
+    fn change(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) {
+        let attempt = self.attempts.get_mut(&id).expect("the caller found it");
+        let held = attempt.holds_capacity();
+        change(attempt);
+        if held && !attempt.holds_capacity() {
+            self.held.end(&attempt.hosted.assignment);
             self.market.stir();
         }
     }
 
-    pub(crate) fn make_offers(&mut self, now: Now, step: &mut Step) {
-        if self.market.is_stirred() {
-            let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
-            self.market.make_offers(self.me.id, rooms, now.moment, step);
-        }
+    pub(crate) fn answer_recalls<R: Records>(
+        &mut self,
+        records: &R,
+        step: &mut Step,
+    ) -> Result<(), R::Error> {
+        self.memory.answer_recalls(self.attempts.values().map(|attempt| &attempt.hosted), records, step)
     }
 
-    fn take_award(&mut self, from: &Member, award: Award, now: Now, step: &mut Step) {
-        if let Some(attempt) = self.attempts.get_mut(&award.attempt) {
-            if attempt.is_from(from.id) {
-                attempt.tell_origin(now, step);
-            }
-            return;
-        }
-        if self.seen.get(&from.id).is_some_and(|seen| seen.contains(&award.sequence))
-            || award.sequence == u64::MAX
-        {
-            return;
-        }
-        let spec = self.authenticate(from, &award);
-        let seen = self.seen.entry(from.id).or_default();
-        seen.insert(award.sequence..=award.sequence);
-        let ranges = seen.iter().map(|range| (*range.start(), *range.end())).collect();
-        step.batch.put(Table::AwardsSeen.key().site(from.id), &SeenAwards { origin: from.id, ranges });
-
-        self.market.use_lane(from.id, award.shape);
-        let mut assignment = Assignment {
-            attempt: award.attempt,
-            origin: from.id,
-            guest: from.id != self.me.id,
-            spec: award.spec,
-            indices: award.indices,
-            share: award.share,
-            grant: Default::default(),
-            tasks: 1,
-            machines: 1,
-            account: None,
-            time_seconds: None,
-            allocation_seconds: None,
-            pack_for: Duration::ZERO,
-            confined: true,
-        };
-        // A refusal is journalled like an acceptance, because the origin will place the job elsewhere.
-        let phase = match spec.and_then(|spec| self.admit(&spec, &mut assignment)) {
-            Ok(()) => HostedPhase::Staging,
-            Err(reason) => HostedPhase::Ended(Report::unstarted(Some(reason))),
-        };
-        let hosted = Hosted { assignment, phase, stop: None };
-        self.attempts.insert(award.attempt, Attempt::begin(hosted, now, step));
-    }
-
-    fn authenticate(&self, from: &Member, award: &Award) -> Result<Spec, String> {
-        let spec = award.spec.verify(self.federation).map_err(|error| error.to_string())?;
-        spec.validate().map_err(|error| error.to_string())?;
-        let genuine = award.spec.signer() == from.id
-            && spec.owner.site == from.name
-            && spec.id(from.id) == award.attempt.job
-            && spec.permitted.allows(self.me.id)
-            && (1..=PACK_MAX as u64).contains(&award.indices.len())
-            && award.indices.is_within(&spec.indices());
-        if genuine { Ok(spec) } else { Err("the award does not agree with the job's signed spec".to_owned()) }
-    }
-
-    /// Checks the share's limits afresh, since the hold may have lapsed, and sets the terms.
-    fn admit(&self, spec: &Spec, assignment: &mut Assignment) -> Result<(), String> {
-        let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
-        let share = rooms.shares().find(|share| share.name == assignment.share);
-        let share = share.ok_or_else(|| format!("it has no share {}", assignment.share))?;
-        let fit = share.place(&spec.needs(), assignment.guest).map_err(|misfit| format!("it {misfit}"))?;
-        if rooms.lanes_within_limits(share, &fit.grant, assignment.guest) == 0 {
-            return Err("it filled up before the award arrived".to_owned());
-        }
-        let limit = share.max_seconds;
-        (assignment.grant, assignment.machines, assignment.tasks) =
-            (fit.grant, fit.machines, spec.part().layout.tasks);
-        assignment.pack_for = self.managers[&share.name.manager].pack_for(share, spec.time_seconds);
-        assignment.time_seconds = spec.time_seconds.or(limit);
-        assignment.allocation_seconds = spec.time_seconds.map(|seconds| {
-            let packing = if assignment.indices.len() > 1 { assignment.pack_for } else { Duration::ZERO };
-            (seconds + (packing + ALLOCATION_MARGIN).as_secs()).min(limit.unwrap_or(u64::MAX))
-        });
-        assignment.confined = share.isolation == Isolation::Sandbox;
-        Ok(())
+    pub(crate) fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
+        self.memory.drop_receipts(origin, sequences, step);
     }
 
     /// The shares as they should be advertised now.
     pub(crate) fn shares(&self) -> Vec<Share> {
-        let rooms = rooms(self.me.id, &self.managers, &self.attempts, &self.market);
+        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
         rooms.shares().map(|share| Share { free: rooms.idle(share), ..share.clone() }).collect()
     }
 
@@ -241,26 +237,9 @@ impl Host {
 
     /// An attempt whose logs and bundle a site may read, because it is the origin.
     pub fn attempt_from(&self, origin: SiteId, id: AttemptId) -> Option<&Hosted> {
-        self.attempts.get(&id).filter(|attempt| attempt.is_from(origin)).map(|attempt| &attempt.hosted)
+        self.attempts
+            .get(&id)
+            .map(|attempt| &attempt.hosted)
+            .filter(|hosted| hosted.assignment.origin == origin)
     }
-}
-
-fn rooms<'a>(
-    me: SiteId,
-    managers: &'a BTreeMap<Label, Manager>,
-    attempts: &BTreeMap<AttemptId, Attempt>,
-    market: &Market,
-) -> Rooms<'a> {
-    let mut held = Held::default();
-    for attempt in attempts.values() {
-        held.add(&attempt.hosted.assignment);
-        if !attempt.holds_capacity() {
-            held.remove(&attempt.hosted.assignment);
-        }
-    }
-    let mut rooms = Rooms::new(managers, &held);
-    market
-        .holds()
-        .for_each(|(origin, hold)| rooms.take(&hold.share, &hold.grant, hold.lanes.into(), origin != me));
-    rooms
 }

@@ -2,28 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use super::shares::Manager;
+use super::{market::Hold, shares::Manager};
 use crate::{
-    ids::{Label, ShareName},
+    ids::{Label, ShareName, SiteId, UserName},
     resources::Quantities,
     share::{self, Health, Share},
     step::Assignment,
 };
 
-/// What attempts hold in each share, for guests and for the site's own users.
+/// What the attempts at a host hold, counted as they come and go.
 #[derive(Default)]
-pub(super) struct Held(BTreeMap<(ShareName, bool), Quantities>);
+pub(super) struct Held {
+    /// For guests and for the site's own users, until the attempt ends.
+    capacity: BTreeMap<(ShareName, bool), Quantities>,
+    /// Until its directory is gone.
+    by_origin: BTreeMap<SiteId, usize>,
+    by_account: BTreeMap<UserName, usize>,
+}
 
 impl Held {
-    pub fn add(&mut self, assignment: &Assignment) {
-        self.0.entry((assignment.share.clone(), assignment.guest)).or_default().add(&assignment.grant, 1);
+    pub fn enter(&mut self, assignment: &Assignment) {
+        self.in_share(assignment).add(&assignment.grant, 1);
+        self.counts(assignment).for_each(|count| *count += 1);
     }
 
-    pub fn remove(&mut self, assignment: &Assignment) {
-        self.0
-            .entry((assignment.share.clone(), assignment.guest))
-            .or_default()
-            .subtract(&assignment.grant, 1);
+    pub fn end(&mut self, assignment: &Assignment) {
+        self.in_share(assignment).subtract(&assignment.grant, 1);
+    }
+
+    pub fn leave(&mut self, assignment: &Assignment) {
+        self.counts(assignment).for_each(|count| *count -= 1);
+    }
+
+    pub fn attempts_of(&self, origin: SiteId) -> usize {
+        self.by_origin.get(&origin).copied().unwrap_or(0)
+    }
+
+    pub fn uses_account(&self, account: &UserName) -> bool {
+        self.by_account.get(account).is_some_and(|count| *count > 0)
+    }
+
+    fn in_share(&mut self, assignment: &Assignment) -> &mut Quantities {
+        // An award that is turned down may name any share, and must not grow this table.
+        self.capacity.retain(|_, held| held.iter().next().is_some());
+        self.capacity.entry((assignment.share.clone(), assignment.guest)).or_default()
+    }
+
+    fn counts(&mut self, assignment: &Assignment) -> impl Iterator<Item = &mut usize> {
+        let account = assignment.account.clone().map(|account| self.by_account.entry(account).or_default());
+        account.into_iter().chain([self.by_origin.entry(assignment.origin).or_default()])
     }
 }
 
@@ -39,6 +66,9 @@ struct Left {
     /// gridmoot never has more in a batch system than that system could run at once.
     unassigned: Quantities,
     unlent: Quantities,
+    /// The site's own limit. Where there is a queue, guests in it do not count, so that it can pass them.
+    unassigned_to_own: Quantities,
+    has_queue: bool,
 }
 
 impl Left {
@@ -52,9 +82,15 @@ impl Left {
         let mut busy_elsewhere = total.clone();
         busy_elsewhere.subtract(idle.unwrap_or(&total), 1);
         running.for_each(|ours| busy_elsewhere.subtract(ours, 1));
-        let mut idle = total.clone();
+        let (has_queue, mut idle) = (idle.is_some(), total.clone());
         idle.subtract(&busy_elsewhere, 1);
-        Self { idle, unlent: share::lent(total.clone(), lend_percent), unassigned: total }
+        Self {
+            idle,
+            unlent: share::lent(total.clone(), lend_percent),
+            unassigned_to_own: total.clone(),
+            unassigned: total,
+            has_queue,
+        }
     }
 
     fn take(&mut self, grant: &Quantities, lanes: u64, guest: bool) {
@@ -63,11 +99,19 @@ impl Left {
         if guest {
             self.unlent.subtract(grant, lanes);
         }
+        if !(guest && self.has_queue) {
+            self.unassigned_to_own.subtract(grant, lanes);
+        }
     }
 }
 
 impl<'a> Rooms<'a> {
-    pub fn new(managers: &'a BTreeMap<Label, Manager>, held: &Held) -> Self {
+    /// `holds` says of each whether it is for a guest.
+    pub fn new<'b>(
+        managers: &'a BTreeMap<Label, Manager>,
+        held: &Held,
+        holds: impl Iterator<Item = (&'b Hold, bool)>,
+    ) -> Self {
         let mut rooms = Self { managers, in_managers: BTreeMap::new(), in_shares: BTreeMap::new() };
         for (name, Manager { capacity, shares, running, .. }) in managers {
             let most_lent = shares.iter().map(|share| share.lend_percent).max().unwrap_or(0);
@@ -80,7 +124,8 @@ impl<'a> Rooms<'a> {
                 rooms.in_shares.insert(&share.name, left);
             }
         }
-        held.0.iter().for_each(|((share, guest), grant)| rooms.take(share, grant, 1, *guest));
+        held.capacity.iter().for_each(|((share, guest), grant)| rooms.take(share, grant, 1, *guest));
+        holds.for_each(|(hold, guest)| rooms.take(&hold.share, &hold.grant, hold.lanes.into(), guest));
         rooms
     }
 
@@ -95,8 +140,10 @@ impl<'a> Rooms<'a> {
 
     /// The hard limits: the share's size and, for a guest, what is lent.
     pub fn lanes_within_limits(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {
-        let lendable = |left: &Left| if guest { left.unlent.holds(grant) } else { u64::MAX };
-        self.least(share, |left| left.unassigned.holds(grant).min(lendable(left)))
+        self.least(share, |left| match guest {
+            true => left.unassigned.holds(grant).min(left.unlent.holds(grant)),
+            false => left.unassigned_to_own.holds(grant),
+        })
     }
 
     pub fn lanes_idle(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {

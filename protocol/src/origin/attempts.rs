@@ -1,13 +1,13 @@
 //! From a host's acceptance to the outputs in the submit directory.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{Element, Origin, Phase, job::Attempt, send};
+use super::{Archive, Element, Origin, Phase, Placed, job::Attempt, send};
 use crate::{
     ids::{AttemptId, JobId, SiteId},
     index_set::IndexSet,
     message::{Progress, ToHost},
-    outcome::{ElementResult, Ending, Report, Span, brief},
+    outcome::{Ending, Kill, Report, brief},
     record::Table,
     step::{CollectError, Effect, Step},
     time::Now,
@@ -20,9 +20,19 @@ impl Origin {
         self.jobs.get_mut(&id.job)?.attempts.get_mut(&id.number)
     }
 
-    /// The attempt, if it is still this host's to speak of.
-    fn attempt_at(&mut self, host: SiteId, id: AttemptId) -> Option<&mut Attempt> {
-        self.attempt_mut(id).filter(|attempt| attempt.placed.host == host && attempt.is_at_host())
+    /// The attempt, if it is still this host's to speak of. Any word of it renews its lease.
+    fn attempt_at(&mut self, host: SiteId, id: AttemptId, now: Now) -> Option<&mut Attempt> {
+        let attempt =
+            self.attempt_mut(id).filter(|attempt| attempt.placed.host == host && attempt.is_at_host())?;
+        attempt.heard = now.moment;
+        Some(attempt)
+    }
+
+    /// Answers a host that speaks of an attempt that has ended or been fenced off.
+    fn dismiss(&self, host: SiteId, id: AttemptId, answer: ToHost, step: &mut Step) {
+        if !self.may_have_forgotten(host, id.job) {
+            send(step, host, answer);
+        }
     }
 
     pub(super) fn note_progress(
@@ -34,7 +44,14 @@ impl Origin {
         now: Now,
         step: &mut Step,
     ) {
-        let Some(attempt) = self.attempt_at(host, id) else { return };
+        let Some(attempt) = self.attempt_at(host, id, now) else {
+            return self.dismiss(
+                host,
+                id,
+                ToHost::Stop { attempt: id, cancel: IndexSet::everything() },
+                step,
+            );
+        };
         let advanced = match attempt.placed.phase {
             Phase::Awarded => true,
             Phase::Accepted(known) if known <= progress => known < progress,
@@ -60,19 +77,20 @@ impl Origin {
         &mut self,
         host: SiteId,
         id: AttemptId,
-        report: Report,
+        mut report: Report,
         now: Now,
         step: &mut Step,
     ) {
-        let Some(attempt) = self.attempt_at(host, id) else {
-            // It was recorded before, and the release was lost.
-            return send(step, host, ToHost::Release { attempt: id });
+        let Some(attempt) = self.attempt_at(host, id, now) else {
+            return self.dismiss(host, id, ToHost::Release { attempt: id }, step);
         };
         if attempt.collecting.is_some() {
             return;
         }
+        // After a restore, a later attempt may turn out to have taken some elements over.
+        report.results.retain(|result| attempt.placed.indices.contains(result.index));
         if !report.is_well_formed(&attempt.placed.indices) {
-            let report = lost(attempt.placed.indices.iter(), "its host's report made no sense");
+            let report = Report::lost(&attempt.placed.indices, "its host's report made no sense");
             return self.finish(id, report, now, step);
         }
         let Some(bundle) = report.bundle else {
@@ -84,6 +102,15 @@ impl Origin {
             attempt.enter(Phase::Returning, now, step);
         }
         step.effects.extend([Effect::Changed(id.job), Effect::Collect { attempt: id, host, bundle }]);
+    }
+
+    pub(super) fn take_forgotten(&mut self, host: SiteId, id: AttemptId, now: Now, step: &mut Step) {
+        if !self.may_have_forgotten(host, id.job)
+            && let Some(attempt) = self.attempt_at(host, id, now)
+        {
+            let report = Report::lost(&attempt.placed.indices, "its host no longer has a record of it");
+            self.finish(id, report, now, step);
+        }
     }
 
     pub(super) fn collected(
@@ -99,7 +126,7 @@ impl Origin {
             Ok(()) => self.finish(id, report, now, step),
             Err(CollectError::Damaged(reason)) => {
                 let reason = format!("its logs and outputs were lost at the host: {reason}");
-                self.finish(id, lost(report.started().iter(), &reason), now, step);
+                self.finish(id, Report::lost(&report.started(), &reason), now, step);
             }
             // The host repeats its report until it is released, and that starts the next try.
             Err(CollectError::Interrupted(reason)) => {
@@ -111,27 +138,46 @@ impl Origin {
     }
 
     /// Records the outcomes, puts unstarted elements back in line and releases the host.
-    fn finish(&mut self, id: AttemptId, report: Report, now: Now, step: &mut Step) {
+    pub(super) fn finish(&mut self, id: AttemptId, mut report: Report, now: Now, step: &mut Step) {
         let job = self.jobs.get_mut(&id.job).expect("it has an attempt");
         let attempt = job.attempts.get_mut(&id.number).expect("the caller found it");
-        let host = attempt.placed.host;
+        let (host, cancelled) = (attempt.placed.host, attempt.placed.stop.take().unwrap_or_default());
         send(step, host, ToHost::Release { attempt: id });
-        self.changed.insert(id.job);
 
-        let started = report.started();
-        let unstarted = attempt.placed.indices.without(&started);
-        let again = unstarted.without(&attempt.placed.stop.take().unwrap_or_default());
+        let mut fault =
+            report.fault.map(|fault| format!("handed the job back, and will be asked again: {fault}"));
+        report.results.retain_mut(|result| {
+            let wanted = !cancelled.contains(result.index);
+            if wanted && result.ending == Ending::Cancelled {
+                result.ending = Ending::Killed(Kill::Removed);
+            }
+            let again = job.lease.is_some()
+                && wanted
+                && result.ending.is_mishap()
+                && job.record.use_rerun(result.index);
+            if again {
+                job.record.remark(format!("element {} was run again: it {}", result.index, result.ending));
+                fault = Some(format!("will be asked again; there the job {}", result.ending));
+            }
+            !again
+        });
+        let unstarted =
+            attempt.placed.indices.without(&report.results.iter().map(|result| result.index).collect());
+        let again = unstarted.without(&cancelled);
         job.record.cancelled += unstarted.len() - again.len();
         job.record.waiting.add(&again);
-        self.demand.add(job.shape, &job.record, again.len(), now.moment);
-        match report.fault {
+        match fault {
             Some(fault) => self.demand.touch(job.shape).blame(host, brief(fault), now.moment),
-            None if !started.is_empty() => self.demand.touch(job.shape).absolve(host),
+            None if !report.results.is_empty() => self.demand.touch(job.shape).absolve(host),
             None => {}
         }
 
         let with_outputs = report.results.iter().filter(|result| result.outputs.length > 0);
-        let archives: Vec<(u32, Span)> = with_outputs.map(|result| (result.index, result.outputs)).collect();
+        let archives = Vec::from_iter(with_outputs.map(|result| Archive {
+            index: result.index,
+            span: result.outputs,
+            succeeded: result.ending.is_success(),
+        }));
         for result in report.results {
             job.record.started.get_or_insert(now.wall);
             job.record.count(host, &result);
@@ -141,14 +187,55 @@ impl Origin {
             );
         }
 
+        attempt.placed.indices = archives.iter().map(|archive| archive.index).collect();
+        job.record.unfetched.add(&attempt.placed.indices);
         let node_lands = job.submitted.destination.as_ref().is_some_and(|to| to.account.is_some());
         if node_lands && !archives.is_empty() {
-            attempt.placed.indices = archives.iter().map(|(index, _)| *index).collect();
             attempt.note = None;
             attempt.enter(Phase::Landing(archives), now, step);
             job.press(id.number, now, step);
         } else {
             self.forget(id, step);
+        }
+        self.reckon(id.job, now);
+    }
+
+    /// Gives up on an attempt without its host's word. Its number is never used again, so whatever
+    /// the host later says of it is turned away. What is not cancelled waits again.
+    pub(super) fn fence(&mut self, id: AttemptId, why: &str, now: Now, step: &mut Step) {
+        let job = self.jobs.get_mut(&id.job).expect("it has an attempt");
+        let Placed { host, indices, stop, .. } = &job.attempts[&id.number].placed;
+        let again = indices.without(stop.as_ref().unwrap_or(&IndexSet::default()));
+        job.record.cancelled += indices.len() - again.len();
+        job.record.waiting.add(&again);
+        let name = self.peers.get(host).map_or_else(|| host.to_string(), |peer| peer.member.name.to_string());
+        job.record.remark(format!("{why}; {name} may have run {}", job.name_elements(indices)));
+        send(step, *host, ToHost::Stop { attempt: id, cancel: IndexSet::everything() });
+        self.forget(id, step);
+        self.reckon(id.job, now);
+    }
+
+    pub(super) fn abandon(
+        &mut self,
+        id: JobId,
+        hosts: &BTreeSet<SiteId>,
+        rerun: bool,
+        now: Now,
+        step: &mut Step,
+    ) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let mut abandoned = Vec::new();
+        for attempt in job.attempts.values_mut().filter(|attempt| attempt.is_at_host()) {
+            if hosts.contains(&attempt.placed.host) {
+                abandoned.push(attempt.placed.attempt);
+                if !rerun {
+                    attempt.placed.stop = Some(attempt.placed.indices.clone());
+                }
+            }
+        }
+        self.waive_hold(id, rerun, now, step);
+        for attempt in abandoned {
+            self.fence(attempt, "its owner stopped waiting", now, step);
         }
     }
 
@@ -162,8 +249,10 @@ impl Origin {
         let Some(attempt) = self.attempt_mut(id).filter(|attempt| !attempt.is_at_host()) else { return };
         match outcome {
             Ok(remarks) => {
+                let landed = attempt.placed.indices.clone();
                 let record = &mut self.jobs.get_mut(&id.job).expect("it has an attempt").record;
-                remarks.into_iter().for_each(|remark| record.remark(brief(remark)));
+                record.unfetched.remove(&landed);
+                remarks.into_iter().for_each(|remark| record.remark(remark));
                 self.forget(id, step);
             }
             Err(reason) => {
@@ -188,14 +277,9 @@ impl Origin {
         }
     }
 
-    fn forget(&mut self, id: AttemptId, step: &mut Step) {
+    pub(super) fn forget(&mut self, id: AttemptId, step: &mut Step) {
         self.jobs.get_mut(&id.job).expect("it has an attempt").attempts.remove(&id.number);
         step.batch.remove(Table::Placed.key().attempt(id));
         self.changed.insert(id.job);
     }
-}
-
-fn lost(indices: impl Iterator<Item = u32>, reason: &str) -> Report {
-    let results = indices.map(|index| ElementResult::bare(index, Ending::Lost(brief(reason))));
-    Report { results: results.collect(), ..Report::default() }
 }

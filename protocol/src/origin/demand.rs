@@ -20,7 +20,7 @@ use crate::{
 /// How many other sites hear of a shape at once, whatever the size of the federation.
 const FAN_OUT: usize = 8;
 /// A request says no more than this, so a large array does not renew it with every element.
-const LANES_MAX: u64 = 4096;
+pub(super) const LANES_MAX: u64 = 4096;
 /// How long a shape looks for an idle site before it will join a busy one's queue.
 const QUEUE_AFTER: Duration = Duration::from_secs(2);
 const BACK_OFF_FIRST: Duration = Duration::from_millis(500);
@@ -39,7 +39,7 @@ pub(super) struct Shape {
     /// Unfinished jobs of this shape.
     jobs: usize,
     /// Those with waiting elements, oldest first.
-    line: BTreeMap<u64, JobId>,
+    line: BTreeMap<u64, (JobId, u64)>,
     elements: u64,
     /// Since when elements have waited with no idle site taking any.
     unserved_since: Moment,
@@ -107,23 +107,17 @@ impl Demand {
         self.shapes.get_mut(&id).expect("a shape outlives its jobs")
     }
 
-    pub fn add(&mut self, id: ShapeId, job: &JobRecord, elements: u64, now: Moment) {
+    /// Says how many of a job's elements want a host now.
+    pub fn set(&mut self, id: ShapeId, job: &JobRecord, elements: u64, now: Moment) {
         let shape = self.touch(id);
         if shape.elements == 0 {
             shape.unserved_since = now;
         }
-        if elements > 0 {
-            shape.line.insert(job.number, job.id);
-            shape.elements += elements;
-        }
-    }
-
-    pub fn remove(&mut self, id: ShapeId, job: &JobRecord, elements: u64) {
-        let shape = self.touch(id);
-        shape.elements -= elements;
-        if job.waiting.is_empty() {
-            shape.line.remove(&job.number);
-        }
+        let before = match elements {
+            0 => shape.line.remove(&job.number),
+            _ => shape.line.insert(job.number, (job.id, elements)),
+        };
+        shape.elements = shape.elements + elements - before.map_or(0, |(_, elements)| elements);
     }
 
     pub fn forget_queued(&mut self) {
@@ -152,10 +146,16 @@ impl Demand {
         }
     }
 
-    pub fn ask_others(&mut self, me: SiteId, peers: &BTreeMap<SiteId, Peer>, now: Moment, step: &mut Step) {
+    pub fn ask_others<'a>(
+        &mut self,
+        me: SiteId,
+        others: impl Iterator<Item = &'a Peer> + Clone,
+        now: Moment,
+        step: &mut Step,
+    ) {
         for id in std::mem::take(&mut self.to_review) {
             let shape = self.shapes.get_mut(&id).expect("reviewed before removal");
-            let shortlist = shape.shortlist(peers.values().filter(|peer| peer.member.id != me), now);
+            let shortlist = shape.shortlist(others.clone(), now);
             let known = shape.hosts.keys().filter(|host| **host != me);
             for host in known.chain(&shortlist).copied().collect::<BTreeSet<_>>() {
                 shape.tell(id, host, shortlist.contains(&host), now, step);
@@ -169,7 +169,7 @@ impl Demand {
 
 impl Shape {
     pub fn next_job(&self) -> Option<JobId> {
-        self.line.values().next().copied()
+        self.line.values().next().map(|(job, _)| *job)
     }
 
     /// Takes an attempt that is stuck at some other host.

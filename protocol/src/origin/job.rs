@@ -6,11 +6,12 @@ use super::{JobRecord, Phase, Placed, Submitted, send};
 use crate::{
     ids::{AttemptId, ShapeId, SiteId},
     index_set::IndexSet,
-    message::{Award, Progress, RESEND_AFTER, ToHost},
+    message::{Award, Progress, REFRESH_AFTER, RESEND_AFTER, ToHost},
     outcome::{PACK_MAX, Report},
     record::Table,
+    spec::Spec,
     step::{Effect, Landing, Step},
-    time::{Moment, Now, Timestamp},
+    time::{Moment, Now},
 };
 
 /// An attempt that has sat this long in a batch system's queue moves to a site with room.
@@ -21,8 +22,10 @@ const ELEMENT_OVERHEAD: Duration = Duration::from_millis(1);
 pub(super) struct Job {
     pub record: JobRecord,
     pub submitted: Submitted,
-    pub submitted_at: Timestamp,
     pub shape: ShapeId,
+    is_array: bool,
+    /// Set if its owner allows a second start.
+    pub lease: Option<Duration>,
     pub attempts: BTreeMap<u32, Attempt>,
 }
 
@@ -30,6 +33,8 @@ pub(super) struct Attempt {
     pub placed: Placed,
     /// When its phase last changed.
     pub since: Moment,
+    /// When its host last spoke of it, or this site began to listen.
+    pub heard: Moment,
     /// When to repeat what has had no answer. `None` while the node is landing its outputs.
     pub repeat_at: Option<Moment>,
     /// The report whose bundle is being collected. After a restart the host sends it again.
@@ -39,7 +44,14 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn restored(placed: Placed, now: Now) -> Self {
-        Self { placed, since: now.moment, repeat_at: Some(now.moment), collecting: None, note: None }
+        Self {
+            placed,
+            since: now.moment,
+            heard: now.moment,
+            repeat_at: Some(now.moment),
+            collecting: None,
+            note: None,
+        }
     }
 
     pub fn save(&self, step: &mut Step) {
@@ -58,8 +70,13 @@ impl Attempt {
 }
 
 impl Job {
-    pub fn new(record: JobRecord, submitted: Submitted, submitted_at: Timestamp, shape: ShapeId) -> Self {
-        Self { record, submitted, submitted_at, shape, attempts: BTreeMap::new() }
+    pub fn new(record: JobRecord, submitted: Submitted, spec: &Spec, shape: ShapeId) -> Self {
+        let lease = spec.lease_seconds.map(Duration::from_secs);
+        Self { record, submitted, shape, is_array: spec.array.is_some(), lease, attempts: BTreeMap::new() }
+    }
+
+    pub fn name_elements(&self, indices: &IndexSet) -> String {
+        if self.is_array { format!("the elements {indices}") } else { "it".to_owned() }
     }
 
     /// How many elements to give one lane. Short ones go together, so that they share a batch
@@ -79,8 +96,7 @@ impl Job {
         by_time.min(by_share).clamp(1, PACK_MAX as u64) as usize
     }
 
-    /// Returns how many of the cancelled elements were still waiting.
-    pub fn cancel(&mut self, indices: &IndexSet, now: Now, step: &mut Step) -> u64 {
+    pub fn cancel(&mut self, indices: &IndexSet, now: Now, step: &mut Step) {
         let unplaced = self.record.waiting.intersection(indices);
         self.record.waiting.remove(&unplaced);
         self.record.cancelled += unplaced.len();
@@ -92,7 +108,6 @@ impl Job {
                 self.stop(number, &affected, now, step);
             }
         }
-        unplaced.len()
     }
 
     pub fn stop(&mut self, number: u32, cancel: &IndexSet, now: Now, step: &mut Step) {
@@ -122,10 +137,17 @@ impl Job {
         let attempt = self.attempts.get_mut(&number).expect("the caller found it");
         let placed = &attempt.placed;
         attempt.repeat_at = Some(now.moment + RESEND_AFTER);
+        // A host that falls silent may have been restored, and have no record of the attempt.
+        let silent = now.moment.since(attempt.heard) > 2 * REFRESH_AFTER;
         match &placed.phase {
-            Phase::Awarded => {
+            Phase::Accepted(_) | Phase::Returning if !silent => {}
+            Phase::Awarded | Phase::Accepted(_) | Phase::Returning => {
+                if silent {
+                    attempt.repeat_at = Some(now.moment + REFRESH_AFTER);
+                }
                 let award = Award {
                     sequence: placed.sequence,
+                    host_generation: placed.host_generation,
                     attempt: placed.attempt,
                     shape: self.shape,
                     share: placed.share.clone(),
@@ -134,22 +156,28 @@ impl Job {
                 };
                 send(step, placed.host, ToHost::Award(award));
             }
-            Phase::Accepted(_) => {}
-            Phase::Returning => return,
             Phase::Landing(archives) => {
                 attempt.repeat_at = None;
                 step.effects.push(Effect::Land(Landing {
                     attempt: placed.attempt,
                     destination: self.submitted.destination.clone().expect("only jobs with one land"),
-                    submitted: self.submitted_at,
+                    spec: self.submitted.spec.clone(),
                     archives: archives.clone(),
                 }));
                 return;
             }
         }
-        if let Some(cancel) = &placed.stop {
+        if let Some(cancel) = placed.stop.as_ref().filter(|_| placed.phase != Phase::Returning) {
             send(step, placed.host, ToHost::Stop { attempt: placed.attempt, cancel: cancel.clone() });
         }
+    }
+
+    /// The attempts whose hosts have been silent for longer than the owner allows.
+    pub fn lapsed(&self, now: Now) -> impl Iterator<Item = AttemptId> + '_ {
+        let lapsed = self.attempts.values().filter(move |attempt| {
+            attempt.is_at_host() && self.lease.is_some_and(|lease| now.moment.since(attempt.heard) > lease)
+        });
+        lapsed.map(|attempt| attempt.placed.attempt).filter(|_| self.record.hold.is_none())
     }
 
     pub fn long_queued(&self, now: Now) -> impl Iterator<Item = (AttemptId, SiteId)> + '_ {

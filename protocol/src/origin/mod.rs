@@ -5,26 +5,36 @@ mod demand;
 mod job;
 mod placing;
 mod records;
+mod recovery;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-pub use records::{Destination, Element, JobRecord, Phase, Placed, Submitted};
+pub use records::{
+    Archive, AwardsMade, Destination, Element, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
+};
 pub use view::{Counts, JobState, JobView, SiteReason};
 
-use self::{demand::Demand, job::Job, records::AwardsMade};
+use self::{demand::Demand, job::Job, recovery::Recovery};
 use crate::{
     codec::CodecError,
-    ids::{JobId, SiteId},
+    controls::Controls,
+    ids::{FederationId, JobId, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
-    message::{Message, ToHost, ToOrigin},
+    message::{Body, ToHost, ToOrigin},
     record::{Counter, Key, Records, Table},
     share::Share,
     spec::Spec,
     step::{Effect, OriginEvent, Step},
-    time::Now,
+    time::{Moment, Now},
 };
+
+/// A longer gap between ticks means that this site was the silent one.
+const ABSENCE: Duration = Duration::from_secs(2);
 
 /// Another member, or home, as the directory knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,15 +53,28 @@ pub struct Submission {
 
 pub struct Origin {
     me: SiteId,
+    federation: FederationId,
     peers: BTreeMap<SiteId, Peer>,
+    /// Former members. They stay among the peers, to be named in the jobs that they ran.
+    expelled: BTreeSet<SiteId>,
+    controls: Controls,
     /// Unfinished jobs only.
     jobs: BTreeMap<JobId, Job>,
+    jobs_by_owner: BTreeMap<UserName, usize>,
     /// The jobs that have attempts, so that a tick does not walk those that only wait.
     active: BTreeSet<JobId>,
     changed: BTreeSet<JobId>,
+    /// The outputs that their owners have taken in this step, of jobs that may have finished.
+    fetched: BTreeMap<JobId, IndexSet>,
     demand: Demand,
     awards_made: BTreeMap<SiteId, u64>,
     jobs_accepted: u64,
+    /// What was in the store at this start. Those jobs wait until [`Self::resume`].
+    awards_at_start: BTreeMap<SiteId, u64>,
+    jobs_at_start: u64,
+    resumed: bool,
+    recovery: Option<Recovery>,
+    last_tick: Moment,
 }
 
 fn jobs_accepted_key() -> Key {
@@ -59,21 +82,39 @@ fn jobs_accepted_key() -> Key {
 }
 
 fn send(step: &mut Step, to: SiteId, message: ToHost) {
-    step.effects.push(Effect::Send { to, message: Message::ToHost(message) });
+    step.outbox.push((to, Body::ToHost(message)));
 }
 
 impl Origin {
-    pub(crate) fn restore<R: Records>(me: SiteId, records: &R, now: Now) -> Result<Self, R::Error> {
+    pub(crate) fn restore<R: Records>(
+        me: SiteId,
+        federation: FederationId,
+        records: &R,
+        now: Now,
+    ) -> Result<Self, R::Error> {
         let awards_made = records.all::<AwardsMade>(&Table::AwardsMade.key())?;
+        let awards_made: BTreeMap<_, _> =
+            awards_made.into_iter().map(|made| (made.host, made.count)).collect();
+        let jobs_accepted = records.get::<Counter>(&jobs_accepted_key())?.unwrap_or_default().0;
         let mut origin = Self {
             me,
+            federation,
             peers: BTreeMap::new(),
+            expelled: BTreeSet::new(),
+            controls: Controls::default(),
             jobs: BTreeMap::new(),
+            jobs_by_owner: BTreeMap::new(),
             active: BTreeSet::new(),
             changed: BTreeSet::new(),
+            fetched: BTreeMap::new(),
             demand: Demand::default(),
-            awards_made: awards_made.into_iter().map(|made| (made.host, made.count)).collect(),
-            jobs_accepted: records.get::<Counter>(&jobs_accepted_key())?.unwrap_or_default().0,
+            awards_at_start: awards_made.clone(),
+            awards_made,
+            jobs_accepted,
+            jobs_at_start: jobs_accepted,
+            resumed: false,
+            recovery: records.get(&Table::Recovery.key())?.map(Recovery::new),
+            last_tick: now.moment,
         };
         for record in records.all::<JobRecord>(&Table::LiveJobs.key())? {
             let submitted: Submitted =
@@ -82,7 +123,7 @@ impl Origin {
                     detail: format!("job {} has no spec", record.id),
                 })?;
             let spec = submitted.spec.peek()?;
-            origin.admit(record, submitted, &spec, now);
+            origin.admit(record, submitted, &spec);
         }
         for placed in records.all::<Placed>(&Table::Placed.key())? {
             if let Some(job) = origin.jobs.get_mut(&placed.attempt.job) {
@@ -106,44 +147,82 @@ impl Origin {
         step.batch.put(Table::Specs.key().job(id), &submitted);
         step.batch.put(Table::JobOrder.key().number(number), &id);
         step.batch.put(Table::JobsByOwner.key().user(&spec.owner.name).number(number), &id);
-        self.admit(JobRecord::new(id, number, spec.indices()), submitted, &spec, now);
-        self.changed.insert(id);
+        self.admit(JobRecord::new(id, number, spec.indices()), submitted, &spec);
+        self.reckon(id, now);
         id
     }
 
-    fn admit(&mut self, record: JobRecord, submitted: Submitted, spec: &Spec, now: Now) {
-        let shape = self.demand.open(spec);
-        self.demand.add(shape, &record, record.waiting.len(), now.moment);
-        self.jobs.insert(record.id, Job::new(record, submitted, spec.submitted, shape));
+    fn admit(&mut self, record: JobRecord, submitted: Submitted, spec: &Spec) {
+        *self.jobs_by_owner.entry(spec.owner.name.clone()).or_default() += 1;
+        self.jobs.insert(record.id, Job::new(record, submitted, spec, self.demand.open(spec)));
     }
 
-    pub(crate) fn receive(&mut self, host: SiteId, message: ToOrigin, now: Now, step: &mut Step) {
+    /// Takes up the jobs from before this start.
+    pub(crate) fn resume(&mut self, now: Now) {
+        self.resumed = true;
+        for job in self.jobs.values().filter(|job| job.record.hold.is_none()) {
+            self.demand.set(job.shape, &job.record, job.record.waiting.len(), now.moment);
+        }
+    }
+
+    /// Follows every change to a job's waiting elements or its hold.
+    fn reckon(&mut self, id: JobId, now: Now) {
+        let Job { record, shape, .. } = &self.jobs[&id];
+        let held = record.hold.is_some() || (!self.resumed && record.number <= self.jobs_at_start);
+        self.demand.set(*shape, record, if held { 0 } else { record.waiting.len() }, now.moment);
+        self.changed.insert(id);
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        host: SiteId,
+        generation: u64,
+        message: ToOrigin,
+        now: Now,
+        step: &mut Step,
+    ) {
         match message {
-            ToOrigin::Offer(offer) => self.take_offer(host, offer, now, step),
+            ToOrigin::Offer(offer) => self.take_offer(host, generation, offer, now, step),
+            ToOrigin::Refusal { shape, reason } => self.take_refusal(host, shape, reason, now),
             ToOrigin::Accept { attempt, progress, note } => {
                 self.note_progress(host, attempt, progress, note, now, step)
             }
             ToOrigin::Report { attempt, report } => self.take_report(host, attempt, report, now, step),
+            ToOrigin::Forgotten { attempt } => self.take_forgotten(host, attempt, now, step),
+            ToOrigin::Recalled(page) => self.take_recalled(host, page, step),
         }
     }
 
     pub(crate) fn handle(&mut self, event: OriginEvent, now: Now, step: &mut Step) {
         match event {
             OriginEvent::Cancel { job, indices } => self.cancel(job, indices, now, step),
-            OriginEvent::Fetched { job, indices } => self.forgo_landing(job, &indices, step),
+            OriginEvent::Abandon { job, hosts, rerun } => self.abandon(job, &hosts, rerun, now, step),
+            OriginEvent::Fetched { job, indices } => {
+                self.forgo_landing(job, &indices, step);
+                self.fetched.entry(job).or_default().add(&indices);
+            }
             OriginEvent::Collected { attempt, outcome } => self.collected(attempt, outcome, now, step),
             OriginEvent::Landed { attempt, outcome } => self.landed(attempt, outcome, now, step),
         }
     }
 
     pub(crate) fn tick(&mut self, now: Now, step: &mut Step) {
+        let was_absent = now.moment.since(std::mem::replace(&mut self.last_tick, now.moment)) > ABSENCE;
+        let mut lapsed = Vec::new();
         self.demand.forget_queued();
         for id in &self.active {
             let job = self.jobs.get_mut(id).expect("an active job is unfinished");
+            if was_absent {
+                job.attempts.values_mut().for_each(|attempt| attempt.heard = now.moment);
+            }
             job.repeat_due(now, step);
+            lapsed.extend(job.lapsed(now));
             for (attempt, host) in job.long_queued(now) {
                 self.demand.note_queued(job.shape, attempt, host);
             }
+        }
+        for attempt in lapsed {
+            self.fence(attempt, "its lease ran out", now, step);
         }
         self.demand.review_all();
     }
@@ -152,26 +231,64 @@ impl Origin {
         for id in &self.active {
             self.jobs.get_mut(id).expect("an active job is unfinished").repeat_to(host, now, step);
         }
+        self.recall(host, step);
         self.demand.ask_again(host);
     }
 
     pub(crate) fn update_peer(&mut self, peer: Peer) {
-        if self.peers.get(&peer.member.id) != Some(&peer) {
+        if self.peers.get(&peer.member.id) != Some(&peer) && !self.expelled.contains(&peer.member.id) {
             self.peers.insert(peer.member.id, peer);
             self.demand.review_all();
         }
     }
 
+    pub(crate) fn update_controls(&mut self, controls: Controls) {
+        self.controls = controls;
+        self.demand.review_all();
+    }
+
+    pub(crate) fn expel(&mut self, member: Member) {
+        let site = member.id;
+        self.update_peer(Peer { member, shares: None, reachable: false });
+        self.expelled.insert(site);
+        self.recovery.iter_mut().for_each(|recovery| recovery.stirred = true);
+    }
+
+    /// Why no job goes to a site, whatever it offers.
+    fn bar_on(&self, site: SiteId) -> Option<&'static str> {
+        match self.peers.get(&site) {
+            _ if self.expelled.contains(&site) => Some("is no longer a member"),
+            Some(peer) if self.controls.bans_site(&peer.member.name) => {
+                Some("is banned by this site's admin")
+            }
+            _ => None,
+        }
+    }
+
     fn cancel(&mut self, id: JobId, indices: IndexSet, now: Now, step: &mut Step) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let unplaced = job.cancel(&indices, now, step);
-        self.demand.remove(job.shape, &job.record, unplaced);
-        self.changed.insert(id);
+        job.cancel(&indices, now, step);
+        self.reckon(id, now);
         self.forgo_landing(id, &indices, step);
     }
 
     /// Writes each job that this step touched, once. Finished jobs leave memory.
-    pub(crate) fn record_changes(&mut self, now: Now, step: &mut Step) {
+    pub(crate) fn record_changes<R: Records>(
+        &mut self,
+        records: &R,
+        now: Now,
+        step: &mut Step,
+    ) -> Result<(), R::Error> {
+        for (id, indices) in std::mem::take(&mut self.fetched) {
+            let key = Table::FinishedJobs.key().job(id);
+            if let Some(job) = self.jobs.get_mut(&id) {
+                job.record.unfetched.remove(&indices);
+                self.changed.insert(id);
+            } else if let Some(mut record) = records.get::<JobRecord>(&key)? {
+                record.unfetched.remove(&indices);
+                step.batch.put(key, &record);
+            }
+        }
         for id in std::mem::take(&mut self.changed) {
             let job = self.jobs.get_mut(&id).expect("a changed job is unfinished");
             step.effects.push(Effect::Changed(id));
@@ -182,19 +299,30 @@ impl Origin {
                 step.batch.put(Table::LiveJobs.key().job(id), &job.record);
                 continue;
             }
-            job.record.finished = Some(now.wall);
+            (job.record.finished, job.record.hold) = (Some(now.wall), None);
             step.batch.remove(Table::LiveJobs.key().job(id));
             step.batch.put(Table::FinishedJobs.key().job(id), &job.record);
+            let owner = &self.demand.get(job.shape).expect("a shape outlives its jobs").needs.owner.name;
+            *self.jobs_by_owner.get_mut(owner).expect("it was counted") -= 1;
             self.demand.close(job.shape);
             self.jobs.remove(&id);
         }
+        Ok(())
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = SiteId> {
+        self.peers.keys().copied().filter(|site| !self.expelled.contains(site))
     }
 
     pub fn peers(&self) -> impl Iterator<Item = &Peer> {
         self.peers.values()
     }
 
-    pub fn unfinished_jobs(&self) -> usize {
-        self.jobs.len()
+    pub fn unfinished_jobs(&self) -> impl ExactSizeIterator<Item = &Submitted> {
+        self.jobs.values().map(|job| &job.submitted)
+    }
+
+    pub fn unfinished_jobs_of(&self, owner: &UserName) -> usize {
+        self.jobs_by_owner.get(owner).copied().unwrap_or(0)
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     ids::{AttemptId, JobId, ShareName, SiteId},
     index_set::IndexSet,
     message::Progress,
-    outcome::{ElementResult, Ending, Span},
+    outcome::{ElementResult, Ending, Span, brief},
     signed::Signed,
     spec::Spec,
     time::Timestamp,
@@ -42,7 +42,13 @@ pub struct JobRecord {
     /// Its place among this origin's jobs.
     pub number: u64,
     pub waiting: IndexSet,
+    /// Why its waiting elements are not being placed.
+    pub hold: Option<Hold>,
     pub attempts_made: u32,
+    /// The elements that have been run again after a mishap once, twice, and so on.
+    pub reruns: Vec<IndexSet>,
+    /// The elements whose outputs are here, and have not been written where their owner wants them.
+    pub unfetched: IndexSet,
     pub succeeded: u64,
     pub failed: u64,
     pub cancelled: u64,
@@ -61,7 +67,17 @@ pub struct JobRecord {
 
 enveloped!(JobRecord, JobRecord, version 1, max 64 * MIB);
 
+/// After a restore, elements that seem to wait may have run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    /// Until its hosts have said what they ran. An adopted job was submitted after the backup.
+    Recalling { adopted: bool },
+    /// Until its owner decides, because this site cannot say whether it ran them.
+    InDoubt(SiteId),
+}
+
 const REMARKS_KEPT: usize = 10;
+const RERUNS_MAX: usize = 3;
 
 impl JobRecord {
     pub(super) fn new(id: JobId, number: u64, waiting: IndexSet) -> Self {
@@ -69,7 +85,10 @@ impl JobRecord {
             id,
             number,
             waiting,
+            hold: None,
             attempts_made: 0,
+            reruns: Vec::new(),
+            unfetched: IndexSet::default(),
             succeeded: 0,
             failed: 0,
             cancelled: 0,
@@ -101,10 +120,17 @@ impl JobRecord {
         }
     }
 
+    /// Says whether an element has another try left, and uses it.
+    pub(super) fn use_rerun(&mut self, index: u32) -> bool {
+        self.reruns.resize(RERUNS_MAX, IndexSet::default());
+        let unused = self.reruns.iter_mut().find(|used| !used.contains(index));
+        unused.map(|used| used.add(&IndexSet::from_iter([index]))).is_some()
+    }
+
     pub(super) fn remark(&mut self, remark: String) {
         self.remarks_made += 1;
         if self.remarks.len() < REMARKS_KEPT {
-            self.remarks.push(remark);
+            self.remarks.push(brief(remark));
         }
     }
 }
@@ -115,6 +141,7 @@ pub struct Placed {
     pub attempt: AttemptId,
     pub host: SiteId,
     pub sequence: u64,
+    pub host_generation: u64,
     pub share: ShareName,
     pub indices: IndexSet,
     pub phase: Phase,
@@ -132,7 +159,15 @@ pub enum Phase {
     /// The host has reported, and its bundle is on the way.
     Returning,
     /// The results are at the origin. These archives have yet to reach the submit directory.
-    Landing(Vec<(u32, Span)>),
+    Landing(Vec<Archive>),
+}
+
+/// One element's outputs in its attempt's bundle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archive {
+    pub index: u32,
+    pub span: Span,
+    pub succeeded: bool,
 }
 
 /// The one outcome of an element that started.
@@ -146,9 +181,15 @@ pub struct Element {
 enveloped!(Element, Element, version 1, max 8 * KIB);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct AwardsMade {
+pub struct AwardsMade {
     pub host: SiteId,
     pub count: u64,
 }
 
 enveloped!(AwardsMade, AwardsMade, version 1, max KIB);
+
+/// For each host, the first award whose fate a restored origin does not know. For others it is 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsettled(pub BTreeMap<SiteId, u64>);
+
+enveloped!(Unsettled, Recovery, version 1, max 4 * MIB);

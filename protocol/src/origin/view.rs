@@ -4,14 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobRecord, Origin, Peer, Phase, Placed, job::Job};
+use super::{Hold, JobRecord, Origin, Peer, Phase, Placed, job::Job};
 use crate::{
     ids::{AttemptId, JobId, SiteId, SiteName},
     index_set::IndexSet,
     message::Progress,
+    outcome::brief,
     share::{Health, Share},
     signed::Signed,
     spec::{Needs, Permitted, Spec},
+    time::describe_seconds,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,7 +129,7 @@ impl Origin {
     }
 
     fn notes(&self, job: &Job) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(self.hold_note(job));
         for attempt in job.attempts.values() {
             let Some(peer) = self.peers.get(&attempt.placed.host) else { continue };
             let name = &peer.member.name;
@@ -135,9 +137,19 @@ impl Origin {
             if !attempt.is_at_host() {
                 notes.extend(attempt.note.clone());
             } else if !peer.reachable {
-                notes.push(format!(
-                    "{name} is out of reach; it keeps the job and its results until it is back"
-                ));
+                let id = job.record.id;
+                notes.push(match job.lease {
+                    _ if self.expelled.contains(&peer.member.id) => {
+                        format!("{name} is no longer a member, and will never report: see `gridmoot abandon {id}`")
+                    }
+                    Some(lease) => format!(
+                        "{name} is out of reach; after {} of silence the job is placed again",
+                        describe_seconds(lease.as_secs())
+                    ),
+                    None => format!(
+                        "{name} is out of reach; it keeps the job and its results until it is back, unless you `gridmoot abandon {id}`"
+                    ),
+                });
             } else if cancelling {
                 notes.push(format!("being cancelled at {name}"));
             } else if let Some(note) = &attempt.note {
@@ -149,12 +161,31 @@ impl Origin {
         notes
     }
 
+    fn hold_note(&self, job: &Job) -> Option<String> {
+        let name = |site: &SiteId| {
+            self.peers.get(site).map_or_else(|| site.to_string(), |peer| peer.member.name.to_string())
+        };
+        let cause = match job.record.hold.as_ref().filter(|_| !job.record.waiting.is_empty())? {
+            Hold::Recalling { .. } => {
+                let silent: Vec<String> =
+                    self.members().filter(|site| self.awaits_recall(*site)).map(|site| name(&site)).collect();
+                format!("until its hosts say what they ran (still to report: {})", brief(silent.join(", ")))
+            }
+            Hold::InDoubt(site) => format!("because {} cannot say whether it ran it", name(site)),
+        };
+        let id = job.record.id;
+        Some(format!(
+            "this site was restored from a backup, and holds the job {cause}. `gridmoot abandon --rerun {id}` runs it anyway"
+        ))
+    }
+
     /// Each permitted site's reason for not running a job's waiting elements.
     pub fn why_waiting(&self, id: JobId) -> Vec<SiteReason> {
-        let waiting = self.jobs.get(&id).filter(|job| !job.record.waiting.is_empty());
+        let waiting =
+            self.jobs.get(&id).filter(|job| !job.record.waiting.is_empty() && job.record.hold.is_none());
         let Some(shape) = waiting.and_then(|job| self.demand.get(job.shape)) else { return Vec::new() };
         self.reasons(&shape.needs, &shape.permitted, |host| match shape.fault_at(host) {
-            Some(fault) => format!("handed the job back, and will be asked again: {fault}"),
+            Some(fault) => fault.to_owned(),
             None => "has not offered room yet".to_owned(),
         })
     }
@@ -186,6 +217,9 @@ impl Origin {
 
     /// What keeps a job from a site for now, or as an error, for good.
     fn obstacle(&self, peer: &Peer, needs: &Needs) -> Result<Option<String>, String> {
+        if let Some(bar) = self.bar_on(peer.member.id) {
+            return Err(bar.to_owned());
+        }
         let Some(shares) = &peer.shares else {
             return Ok(Some("has joined, but its node has not been heard from".to_owned()));
         };

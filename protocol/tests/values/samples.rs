@@ -7,7 +7,8 @@ use gridmoot_protocol::{
     files::{Blob, Entry, Manifest, Source},
     ids::{AttemptId, JobId, ShapeId},
     membership::{Founding, Invitation, Terms},
-    message::{Message, Request, ToHost, ToOrigin},
+    continuity::Stamp,
+    message::{Body, Message, Request, ToHost, ToOrigin},
     outcome::{ElementResult, Report},
     resources::{CPUS, Resources},
     signed::SiteKey,
@@ -72,19 +73,23 @@ pub fn needs(quantities: &[(&str, u64)]) -> Needs {
     Needs { resources: resources(quantities), ..spec().needs() }
 }
 
+pub fn message(body: Body) -> Message {
+    Message { stamp: Stamp { boot: 9, began: 2, generation: 5 }, echo: Stamp::default(), body }
+}
+
 pub fn request(needs: Needs) -> Message {
-    Message::ToHost(ToHost::Request(Request {
+    message(Body::ToHost(ToHost::Request(Request {
         shape: ShapeId(1),
         needs,
         lanes: 2,
         will_queue: true,
         answered: None,
-    }))
+    })))
 }
 
 pub fn report(results: Vec<ElementResult>) -> Message {
     let attempt = AttemptId { job: JobId([3; 10]), number: 1 };
-    Message::ToOrigin(ToOrigin::Report { attempt, report: Report { results, ..Report::default() } })
+    message(Body::ToOrigin(ToOrigin::Report { attempt, report: Report { results, ..Report::default() } }))
 }
 
 pub fn file(contents: &str) -> Entry {

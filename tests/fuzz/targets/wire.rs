@@ -12,7 +12,7 @@ use gridmoot_protocol::{
     codec::{self, Enveloped},
     files::{Entry, Manifest},
     membership::{Founding, Invitation},
-    message::{Message, ToHost, ToOrigin},
+    message::{Body, Message, ToHost, ToOrigin},
     resources::CPUS,
     signed::SiteKey,
     spec::{Needs, Spec},
@@ -40,10 +40,10 @@ fn decode<T: Enveloped + PartialEq + Debug>(body: &[u8], check: impl FnOnce(T)) 
 }
 
 fn message(message: Message) {
-    match message {
-        Message::ToHost(ToHost::Request(request)) => drop(request.needs.validate()),
-        Message::ToHost(ToHost::Award(award)) => award.spec.peek().into_iter().for_each(spec),
-        Message::ToOrigin(ToOrigin::Report { report, .. })
+    match message.body {
+        Body::ToHost(ToHost::Request(request)) => drop(request.needs.validate()),
+        Body::ToHost(ToHost::Award(award)) => award.spec.peek().into_iter().for_each(spec),
+        Body::ToOrigin(ToOrigin::Report { report, .. })
             if report.is_well_formed(&"0-1023".parse().unwrap()) =>
         {
             assert_eq!(report.started().len(), report.results.len() as u64);

@@ -1,0 +1,181 @@
+//! What an admin can do to a running site.
+
+use std::{io, sync::Arc};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{FromRequestParts, State},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use gridmoot_protocol::{
+    controls::Control,
+    ids::{ShareChoice, SiteName, Users},
+    step::Event,
+};
+use serde::{Deserialize, Serialize};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::{
+    caller::Caller,
+    error::{ApiError, JsonBody, field},
+    submit::site_ids,
+};
+use crate::{backup, blocking, daemon::Node};
+
+/// Root or the node's own account, on the socket.
+pub struct Admin(pub Caller);
+
+impl FromRequestParts<Arc<Node>> for Admin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
+        let refusal = || {
+            ApiError::new(
+                StatusCode::FORBIDDEN,
+                "only root and the node's own account may do this, on the node's machine",
+            )
+        };
+        Some(Caller::from_request_parts(parts, node).await?)
+            .filter(Caller::is_admin)
+            .map(Self)
+            .ok_or_else(refusal)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "order", rename_all = "lowercase", deny_unknown_fields)]
+pub enum AdminOrder {
+    Drain { queue: Option<String>, reason: Option<String> },
+    Resume { queue: Option<String> },
+    Ban { users: String },
+    Unban { users: String },
+    Revoke { site: String },
+}
+
+/// The orders in force.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Orders {
+    /// `*` is the whole site.
+    pub drained: Vec<String>,
+    pub banned: Vec<String>,
+    pub revoked: Vec<String>,
+    /// The attempts that are still here, results not yet collected included.
+    pub hosting: usize,
+}
+
+pub async fn orders(State(node): State<Arc<Node>>, _: Admin) -> Json<Orders> {
+    let name = |shares: &ShareChoice| {
+        if *shares == ShareChoice::default() { "*".to_owned() } else { shares.to_string() }
+    };
+    let orders = node.engine.read(move |core| Orders {
+        drained: core.site.controls().drained.keys().map(name).collect(),
+        banned: core.site.controls().banned.iter().map(ToString::to_string).collect(),
+        revoked: core
+            .directory
+            .listings()
+            .filter(|site| site.is_revoked())
+            .map(|site| site.member.name.to_string())
+            .collect(),
+        hosting: core.site.host().attempts().count(),
+    });
+    Json(orders.await)
+}
+
+/// Answers once the order is on disk.
+pub async fn order(
+    State(node): State<Arc<Node>>,
+    admin: Admin,
+    JsonBody(order): JsonBody<AdminOrder>,
+) -> Result<Json<Orders>, ApiError> {
+    let described = format!("{order:?}");
+    let controls = node.engine.read(|core| core.site.controls().clone()).await;
+    let control = match order {
+        AdminOrder::Drain { queue, reason } => {
+            Some(Control::Drain { shares: own_shares(&node, queue).await?, reason })
+        }
+        AdminOrder::Resume { queue } => {
+            let shares: ShareChoice =
+                queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default();
+            if shares != ShareChoice::default()
+                && !controls.drained.keys().any(|drained| shares.covers(drained))
+            {
+                return Err(ApiError::invalid(format!(
+                    "{shares} was not drained by that name: `gridmoot resume` ends every drain"
+                )));
+            }
+            Some(Control::Resume(shares))
+        }
+        AdminOrder::Ban { users } => Some(Control::Ban(known_users(&node, &users).await?)),
+        AdminOrder::Unban { users } => match field("users", &users)? {
+            users if controls.banned.contains(&users) => Some(Control::Unban(users)),
+            users => {
+                return Err(ApiError::invalid(format!(
+                    "{users} is not banned by that name: `gridmoot ban` lists the bans"
+                )));
+            }
+        },
+        AdminOrder::Revoke { site } => revoke(&node, field("site", &site)?).await.map(|()| None)?,
+    };
+    node.engine
+        .change(|core, now| control.into_iter().for_each(|control| core.handle(Event::Control(control), now)))
+        .await;
+    tracing::info!(by = %admin.0.name, "ordered: {described}");
+    Ok(orders(State(node), admin).await)
+}
+
+/// A mistyped name would drain nothing.
+async fn own_shares(node: &Node, queue: Option<String>) -> Result<ShareChoice, ApiError> {
+    let Some(queue) = queue else { return Ok(ShareChoice::default()) };
+    let (choice, shares): (ShareChoice, _) =
+        (field("queue", &queue)?, node.engine.read(|core| core.site.shares()).await);
+    if shares.iter().any(|share| choice.allows(&share.name)) {
+        return Ok(choice);
+    }
+    let known: Vec<String> = shares.iter().map(|share| share.name.to_string()).collect();
+    Err(ApiError::invalid(format!("this site has no share {choice}. It has: {}", known.join(", "))))
+}
+
+async fn known_users(node: &Node, text: &str) -> Result<Users, ApiError> {
+    let users: Users = field("users", text)?;
+    site_ids(node, &[users.site.to_string()]).await?;
+    if users.site == node.identity.me.name && users.name.is_none() {
+        return Err(ApiError::invalid("a site cannot ban itself: `gridmoot drain` stops it taking jobs"));
+    }
+    Ok(users)
+}
+
+async fn revoke(node: &Node, name: SiteName) -> Result<(), ApiError> {
+    let founding = &node.identity.membership.founding;
+    if !founding.admins.contains(&node.identity.me.id) {
+        return Err(ApiError::invalid(format!(
+            "only the federation's admin site, {}, can revoke a member. To shut it out of this site alone: gridmoot ban {name}",
+            founding.founder
+        )));
+    }
+    for site in site_ids(node, &[name.to_string()]).await? {
+        if founding.admins.contains(&site) {
+            return Err(ApiError::invalid("the federation's admin site cannot be revoked"));
+        }
+        node.engine.change(move |core, now| core.revoke(site, now)).await;
+    }
+    Ok(())
+}
+
+/// An archive that is cut short has no seal, and is refused by whatever reads it.
+pub async fn backup(State(node): State<Arc<Node>>, _: Admin) -> Response {
+    let (reader, writer) = tokio::io::duplex(1 << 20);
+    let writer = io::BufWriter::with_capacity(256 << 10, SyncIoBridge::new(writer));
+    tokio::spawn(async move {
+        let (_files_stay, site) = (node.janitor.files.read().await, node.clone());
+        if let Err(error) = blocking(move || backup::write(&site.dir, &site.store, writer)).await {
+            tracing::error!("the backup failed: {error}");
+        }
+    });
+    (
+        [(header::CONTENT_TYPE, "application/x-tar")],
+        Body::from_stream(ReaderStream::with_capacity(reader, 256 << 10)),
+    )
+        .into_response()
+}

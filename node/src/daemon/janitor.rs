@@ -1,0 +1,326 @@
+//! Retention and quotas: removes what the site file says need not be kept.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use gridmoot_protocol::{
+    files::Blob,
+    host::Receipt,
+    ids::{AttemptId, JobId},
+    origin::{JobRecord, Submitted},
+    record::{Key, Records, Table},
+    retention::{Stored, evict, job_may_go},
+    time::Timestamp,
+};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, RwLock},
+};
+use walkdir::WalkDir;
+
+use super::{Node, disk::Space};
+use crate::{blocking, files::places::Shelf};
+
+const ROUND_EVERY_MAX: Duration = Duration::from_secs(3600);
+const ROUND_EVERY_MIN: Duration = Duration::from_millis(500);
+/// Under a quota or on a short disk.
+const PRESSED_ROUND_EVERY: Duration = Duration::from_secs(30);
+/// An input that has just been uploaded is about to be needed.
+const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
+const KEYS_AT_ONCE: usize = 4096;
+
+#[derive(Default)]
+pub struct Janitor {
+    /// Held for reading by whoever counts on files staying: a submission, or a backup.
+    pub files: RwLock<()>,
+    over_quota: AtomicBool,
+    woken: Notify,
+}
+
+impl Janitor {
+    pub fn wake(&self) {
+        self.woken.notify_one();
+    }
+
+    /// Whether more is stored than the quota allows, with nothing left that may go.
+    pub fn is_over_quota(&self) -> bool {
+        self.over_quota.load(Ordering::Relaxed)
+    }
+}
+
+pub async fn run(node: Arc<Node>) {
+    loop {
+        let sweeper = Sweeper::new(&node);
+        if let Err(error) = blocking(move || sweeper.round()).await {
+            tracing::warn!("cannot clean up: {error}");
+        }
+        let storage = &node.settings().storage;
+        let shortest = storage.keep_jobs.min(storage.keep_inputs).min(storage.keep_receipts);
+        let pressed =
+            storage.files_quota.is_some() || node.disk.shortage().is_some() || node.disk.is_spool_short();
+        let longest = if pressed { PRESSED_ROUND_EVERY } else { ROUND_EVERY_MAX };
+        tokio::time::sleep(ROUND_EVERY_MIN).await;
+        let _ = tokio::time::timeout((shortest / 10).min(longest), node.janitor.woken.notified()).await;
+    }
+}
+
+/// Removes a finished job with its logs and outputs, as its owner has asked.
+pub async fn remove_job(node: &Arc<Node>, job: JobRecord) -> io::Result<()> {
+    let sweeper = Sweeper::new(node);
+    blocking(move || sweeper.remove_jobs(&[job], &sweeper.bundles()?)).await?;
+    node.janitor.wake();
+    Ok(())
+}
+
+/// Works on a thread of its own, and waits for the engine from there.
+struct Sweeper {
+    node: Arc<Node>,
+    runtime: Handle,
+    now: Timestamp,
+}
+
+/// Each job's bundles, with their sizes.
+type Bundles = BTreeMap<JobId, Vec<(PathBuf, u64)>>;
+
+impl Sweeper {
+    fn new(node: &Arc<Node>) -> Self {
+        Self { node: node.clone(), runtime: Handle::current(), now: SystemTime::now().into() }
+    }
+
+    fn round(&self) -> io::Result<()> {
+        let bundles = self.bundles()?;
+        let results: u64 = bundles.values().flatten().map(|(_, bytes)| bytes).sum();
+        let quota = self.node.settings().storage.files_quota.unwrap_or(u64::MAX);
+        let inputs = self.sweep_inputs(quota.saturating_sub(results))?;
+        let excess = self.sweep_jobs(&bundles, (inputs + results).saturating_sub(quota))?;
+        self.node.janitor.over_quota.store(excess > 0, Ordering::Relaxed);
+        self.sweep_receipts()?;
+        self.sweep_cache()?;
+        self.sweep_strays()
+    }
+
+    fn bundles(&self) -> io::Result<Bundles> {
+        let mut bundles = Bundles::new();
+        for Stored { name: path, bytes, .. } in files_below(&self.node.places.results(), &HashSet::new()) {
+            let attempt = path.file_stem().and_then(|name| name.to_str()?.parse::<AttemptId>().ok());
+            attempt
+                .into_iter()
+                .for_each(|attempt| bundles.entry(attempt.job).or_default().push((path.clone(), bytes)));
+        }
+        Ok(bundles)
+    }
+
+    /// Returns how many bytes are left.
+    fn sweep_inputs(&self, quota: u64) -> io::Result<u64> {
+        let (node, keep) = (&self.node, self.node.settings().storage.keep_inputs);
+        let quota = if node.disk.shortage().is_some() { 0 } else { quota };
+        let mut needed = Needed::default();
+        let candidates = |needed: &mut Needed| {
+            let unfinished = |core: &super::Core| {
+                Vec::from_iter(core.site.origin().unfinished_jobs().map(|job| job.spec.clone()))
+            };
+            for spec in self.runtime.block_on(node.engine.read(unfinished)) {
+                let spec = spec.peek()?;
+                needed.add(&node.places.inputs_of(&spec.owner.name), spec.inputs)?;
+            }
+            let mut files = files_below(&node.places.inputs(), &needed.paths);
+            files
+                .iter_mut()
+                .for_each(|file| file.needed |= self.now < file.last_used + UPLOAD_GRACE.min(keep));
+            let total: u64 = files.iter().map(|file| file.bytes).sum();
+            io::Result::Ok((total, evict(files, keep, quota, self.now)))
+        };
+        let (total, doomed) = candidates(&mut needed)?;
+        if doomed.is_empty() {
+            return Ok(total);
+        }
+        // Looked at again with submissions held off, so that no acknowledged job loses an input.
+        let Ok(_alone) =
+            self.runtime.block_on(tokio::time::timeout(Duration::from_secs(1), node.janitor.files.write()))
+        else {
+            return Ok(total);
+        };
+        let (total, doomed) = candidates(&mut needed)?;
+        Ok(total - remove_files(doomed.into_iter().map(|file| (file.name, file.bytes)))?)
+    }
+
+    /// Goes from the oldest job on. Returns how much of `excess` could not be freed.
+    fn sweep_jobs(&self, bundles: &Bundles, mut excess: u64) -> io::Result<u64> {
+        let (store, keep) = (&self.node.store, self.node.settings().storage.keep_jobs);
+        let mut doomed = Vec::new();
+        for id in store.range::<JobId>(Table::JobOrder.key().and_below()) {
+            let Some(job) = store.get::<JobRecord>(&Table::FinishedJobs.key().job(id?))? else { continue };
+            let bytes: u64 = bundles.get(&job.id).into_iter().flatten().map(|(_, bytes)| bytes).sum();
+            if job_may_go(&job, keep, excess > 0 && bytes > 0, self.now) {
+                excess = excess.saturating_sub(bytes);
+                doomed.push(job);
+            } else if excess == 0 && self.submitted(job.id)?.is_some_and(|(_, at)| self.now < at + keep) {
+                break;
+            }
+            if doomed.len() == KEYS_AT_ONCE / 4 {
+                self.remove_jobs(&std::mem::take(&mut doomed), bundles)?;
+            }
+        }
+        self.remove_jobs(&doomed, bundles).map(|()| excess)
+    }
+
+    /// The key that lists a job under its owner, and when it was submitted.
+    fn submitted(&self, job: JobId) -> io::Result<Option<(Key, Timestamp)>> {
+        let Some(Submitted { spec, .. }) = self.node.store.get(&Table::Specs.key().job(job))? else {
+            return Ok(None);
+        };
+        let spec = spec.peek()?;
+        Ok(Some((Table::JobsByOwner.key().user(&spec.owner.name), spec.submitted)))
+    }
+
+    /// Each job's own record goes last, so that an interrupted removal is found and finished.
+    fn remove_jobs(&self, jobs: &[JobRecord], bundles: &Bundles) -> io::Result<()> {
+        let mut keys = Vec::new();
+        for job in jobs {
+            remove_files(bundles.get(&job.id).into_iter().flatten().cloned())?;
+            for key in self.node.store.keys(&Table::Elements.key().job(job.id)) {
+                keys.push(key?);
+                if keys.len() >= KEYS_AT_ONCE {
+                    self.discard(std::mem::take(&mut keys));
+                }
+            }
+            keys.extend(self.submitted(job.id)?.map(|(by_owner, _)| by_owner.number(job.number)));
+            keys.extend([Table::Specs, Table::FinishedJobs].map(|table| table.key().job(job.id)));
+            keys.push(Table::JobOrder.key().number(job.number));
+            tracing::info!(job = %job.id, "removed, with its logs");
+        }
+        self.discard(keys);
+        Ok(())
+    }
+
+    fn discard(&self, keys: Vec<Key>) {
+        self.runtime.block_on(self.node.engine.change(|core, _| core.discard(keys)));
+    }
+
+    fn sweep_receipts(&self) -> io::Result<()> {
+        let (node, keep) = (&self.node, self.node.settings().storage.keep_receipts);
+        let origins =
+            node.engine.read(|core| Vec::from_iter(core.site.origin().peers().map(|peer| peer.member.id)));
+        for origin in self.runtime.block_on(origins) {
+            loop {
+                let oldest = node.store.range::<Receipt>(Table::Receipts.key().site(origin).and_below());
+                let oldest: Vec<Receipt> = oldest.take(KEYS_AT_ONCE).collect::<io::Result<_>>()?;
+                let expired = oldest.iter().take_while(|receipt| receipt.accepted + keep <= self.now);
+                let expired = Vec::from_iter(expired.map(|receipt| receipt.sequence));
+                if expired.is_empty() {
+                    break;
+                }
+                self.runtime
+                    .block_on(node.engine.change(move |core, _| core.site.drop_receipts(origin, &expired)));
+            }
+        }
+        Ok(())
+    }
+
+    /// An attempt that comes meanwhile and loses an input is handed back unstarted, and comes again.
+    fn sweep_cache(&self) -> io::Result<()> {
+        let (node, storage) = (&self.node, &self.node.settings().storage);
+        let hosted = node.engine.read(|core| {
+            Vec::from_iter(
+                core.site
+                    .host()
+                    .attempts()
+                    .map(|hosted| (hosted.assignment.clone(), hosted.owner.name.clone())),
+            )
+        });
+        let mut needed = Needed::default();
+        for (assignment, owner) in self.runtime.block_on(hosted) {
+            needed.add(&node.places.cache_of(assignment.origin, &owner), assignment.spec.peek()?.inputs)?;
+        }
+        let quota = match storage.cache_quota {
+            _ if node.disk.is_spool_short() => 0,
+            Some(quota) => quota,
+            None => Some(Space::at(&node.places.spool, None)?.size / 4)
+                .filter(|quota| *quota > 0)
+                .unwrap_or(u64::MAX),
+        };
+        let doomed =
+            evict(files_below(&node.places.cache(), &needed.paths), storage.keep_inputs, quota, self.now);
+        remove_files(doomed.into_iter().map(|file| (file.name, file.bytes))).map(drop)
+    }
+
+    /// Directories that the store does not know, as after a restore. They may hold results, so they
+    /// are kept as long as jobs are.
+    fn sweep_strays(&self) -> io::Result<()> {
+        let (node, keep) = (&self.node, self.node.settings().storage.keep_jobs);
+        let mut strays = BTreeSet::new();
+        for entry in fs::read_dir(node.places.attempts())? {
+            let entry = entry?;
+            let old = entry
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|at| Timestamp::from(at) + keep <= self.now);
+            strays.extend(
+                entry.file_name().to_str().filter(|_| old).and_then(|name| name.parse::<AttemptId>().ok()),
+            );
+        }
+        let unknown = node.engine.read(move |core| {
+            core.site.host().attempts().for_each(|hosted| _ = strays.remove(&hosted.assignment.attempt));
+            strays
+        });
+        for attempt in self
+            .runtime
+            .block_on(unknown)
+            .into_iter()
+            .filter(|attempt| node.places.attempt(*attempt).0.exists())
+        {
+            tracing::warn!(%attempt, "removing its directory, which no origin has asked for");
+            node.places.attempt(attempt).remove()?;
+        }
+        Ok(())
+    }
+}
+
+/// The files of some lists of inputs. Many jobs share a list, and each is read once.
+#[derive(Default)]
+struct Needed {
+    lists: HashSet<PathBuf>,
+    paths: HashSet<PathBuf>,
+}
+
+impl Needed {
+    fn add(&mut self, shelf: &Shelf, manifest: Option<Blob>) -> io::Result<()> {
+        let Some(manifest) = manifest else { return Ok(()) };
+        self.paths.insert(shelf.path(manifest));
+        if shelf.has(manifest) && self.lists.insert(shelf.path(manifest)) {
+            self.paths.extend(shelf.manifest(manifest)?.blobs().map(|blob| shelf.path(blob)));
+        }
+        Ok(())
+    }
+}
+
+/// A fragment counts as the file that it will become.
+fn files_below(root: &Path, needed: &HashSet<PathBuf>) -> Vec<Stored<PathBuf>> {
+    let stored = |entry: walkdir::DirEntry| {
+        let file = entry.path().symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+        let needed = needed.contains(&entry.path().with_extension(""));
+        Some(Stored {
+            name: entry.into_path(),
+            bytes: file.len(),
+            last_used: file.modified().ok()?.into(),
+            needed,
+        })
+    };
+    WalkDir::new(root).into_iter().flatten().filter_map(stored).collect()
+}
+
+/// Returns how many bytes that freed.
+fn remove_files(mut files: impl Iterator<Item = (PathBuf, u64)>) -> io::Result<u64> {
+    files.try_fold(0, |freed, (path, bytes)| match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(freed + bytes),
+    })
+}

@@ -1,0 +1,173 @@
+//! Whom the host offers capacity to, and which awards it takes on.
+
+use std::time::Duration;
+
+use super::{Host, Hosted, HostedPhase, accounts::NoAccount, attempt::Attempt, room::Rooms, send};
+use crate::{
+    ids::User,
+    membership::Member,
+    message::{Award, Request, ToOrigin},
+    outcome::{PACK_MAX, Report},
+    share::{self, Isolation, Share},
+    spec::{Needs, Spec},
+    step::{Assignment, Step},
+    time::Now,
+};
+
+/// What a batch system is asked for beyond the elements' own time, to copy files in and out.
+const ALLOCATION_MARGIN: Duration = Duration::from_secs(60);
+/// An origin that leaves this many attempts here, ended or not, is offered no more.
+const ATTEMPTS_PER_ORIGIN_MAX: usize = 100_000;
+
+impl Host {
+    pub(super) fn take_request(&mut self, from: &Member, request: Request, now: Now, step: &mut Step) {
+        if request.needs.owner.site != from.name || request.needs.validate().is_err() {
+            return;
+        }
+        match self.objection(&request.needs, from.id != self.me.id).filter(|_| request.lanes > 0) {
+            Some(reason) => send(step, from.id, ToOrigin::Refusal { shape: request.shape, reason }),
+            None => self.market.take_request(from.id, request, now.moment),
+        }
+    }
+
+    /// A reason to turn a user away that the site's advert does not show.
+    pub fn objection(&self, needs: &Needs, guest: bool) -> Option<String> {
+        if self.controls.bans(&needs.owner) {
+            return Some(format!("its admin has banned {}", needs.owner));
+        }
+        let shares = share::fitting(self.managers.values().flat_map(|manager| &manager.shares), needs, guest);
+        let has_none = |share: &Share| {
+            let policy = self.managers[&share.name.manager].policy_of(&share.name.queue);
+            self.accounts.choose(policy, &needs.owner, guest, &self.held) == Err(NoAccount::Never)
+        };
+        (!shares.is_empty() && shares.iter().all(|(share, _)| has_none(share)))
+            .then(|| format!("it has no account for {}", needs.owner))
+    }
+
+    pub(crate) fn make_offers(&mut self, now: Now, step: &mut Step) {
+        if !self.market.is_stirred() {
+            return;
+        }
+        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
+        let takes = |origin, owner: &User, share: &Share| {
+            let policy = self.managers[&share.name.manager].policy_of(&share.name.queue);
+            self.held.attempts_of(origin) < ATTEMPTS_PER_ORIGIN_MAX
+                && self.accounts.choose(policy, owner, origin != self.me.id, &self.held).is_ok()
+        };
+        self.market.make_offers(self.me.id, rooms, takes, now.moment, step);
+    }
+
+    pub(super) fn take_award(&mut self, from: &Member, award: Award, now: Now, step: &mut Step) {
+        let known = self.attempts.get_mut(&award.attempt);
+        if let Some(attempt) = known.filter(|attempt| attempt.hosted.phase != HostedPhase::Released) {
+            if attempt.hosted.assignment.origin == from.id {
+                attempt.tell_origin(now, step);
+            }
+            return;
+        }
+        if self.memory.has_seen(from.id, award.sequence) {
+            return send(step, from.id, ToOrigin::Forgotten { attempt: award.attempt });
+        }
+        // Unanswered, it is sent again. A forgery must not take another origin's attempt id.
+        let Some(spec) = self.authenticate(from, &award) else { return };
+        if self.attempts.contains_key(&award.attempt)
+            || self.held.attempts_of(from.id) >= 2 * ATTEMPTS_PER_ORIGIN_MAX
+        {
+            return;
+        }
+        let doubted = self.memory.may_have_lost(&award);
+        self.memory.see(from.id, award.sequence, doubted, step);
+        self.market.use_lane(from.id, award.shape);
+        let mut assignment = Assignment {
+            attempt: award.attempt,
+            origin: from.id,
+            guest: from.id != self.me.id,
+            spec: award.spec,
+            indices: award.indices,
+            share: award.share,
+            grant: Default::default(),
+            tasks: spec.part().layout.tasks,
+            machines: 1,
+            account: None,
+            tenancy: None,
+            time_seconds: None,
+            allocation_seconds: None,
+            pack_for: Duration::ZERO,
+            confined: true,
+        };
+        // A refusal is journalled like an acceptance, because the origin will place the job elsewhere.
+        let phase = match self.admit(&spec, &mut assignment, now, step) {
+            // It is looked for, and never started.
+            _ if doubted && self.managers.contains_key(&assignment.share.manager) => HostedPhase::Handed,
+            _ if doubted => HostedPhase::Ended(Report::default().with_rest_lost(&assignment.indices)),
+            Ok(()) => HostedPhase::Staging,
+            Err(reason) => HostedPhase::Ended(Report::unstarted(Some(reason))),
+        };
+        let hosted = Hosted {
+            assignment: assignment.into(),
+            sequence: award.sequence,
+            owner: spec.owner,
+            lease_seconds: spec.lease_seconds,
+            accepted: now.wall,
+            phase,
+            stop: None,
+            doubted,
+            inputs: Default::default(),
+            batch_id: None,
+        };
+        self.insert(Attempt::begin(hosted, now, step));
+    }
+
+    fn authenticate(&self, from: &Member, award: &Award) -> Option<Spec> {
+        let spec = award.spec.verify(self.federation).ok()?;
+        let genuine = spec.validate().is_ok()
+            && award.spec.signer() == from.id
+            && spec.owner.site == from.name
+            && spec.id(from.id) == award.attempt.job
+            && award.sequence < u64::MAX
+            && (1..=PACK_MAX as u64).contains(&award.indices.len())
+            && award.indices.is_within(&spec.indices());
+        genuine.then_some(spec)
+    }
+
+    /// Checks the share's limits afresh, since the hold may have lapsed, and sets the terms.
+    fn admit(
+        &mut self,
+        spec: &Spec,
+        assignment: &mut Assignment,
+        now: Now,
+        step: &mut Step,
+    ) -> Result<(), String> {
+        let (needs, guest) = (spec.needs(), assignment.guest);
+        if !spec.permitted.allows(self.me.id) {
+            return Err("the job's owner does not let it run here".to_owned());
+        }
+        self.objection(&needs, guest).map_or(Ok(()), Err)?;
+        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
+        let share = rooms.shares().find(|share| share.name == assignment.share);
+        let share = share.ok_or_else(|| format!("it has no share {}", assignment.share))?;
+        let fit = share.place(&needs, guest).map_err(|misfit| format!("it {misfit}"))?;
+        let full = || share.health.problem().unwrap_or("it filled up before the award arrived").to_owned();
+        if rooms.lanes_within_limits(share, &fit.grant, guest) == 0 {
+            return Err(full());
+        }
+        let manager = &self.managers[&share.name.manager];
+        let account =
+            self.accounts.choose(manager.policy_of(&share.name.queue), &spec.owner, guest, &self.held);
+        if let Some(account) = account.map_err(|_| full())? {
+            assignment.tenancy =
+                account.pooled.then(|| self.accounts.let_to(&account.name, &spec.owner, now, step));
+            assignment.account = Some(account.name);
+        }
+        let limit = share.max_seconds;
+        (assignment.grant, assignment.machines) = (fit.grant, fit.machines);
+        assignment.pack_for = manager.pack_for(share, spec.time_seconds);
+        assignment.time_seconds = spec.time_seconds.or(limit);
+        assignment.allocation_seconds = assignment.time_seconds.map(|seconds| {
+            let packing = if assignment.indices.len() > 1 { assignment.pack_for } else { Duration::ZERO };
+            seconds.saturating_add((packing + ALLOCATION_MARGIN).as_secs()).min(limit.unwrap_or(u64::MAX))
+        });
+        assignment.confined = share.isolation == Isolation::Sandbox;
+        Ok(())
+    }
+}

@@ -1,0 +1,290 @@
+//! The promises, checked against what really happened. A broken one is a panic.
+
+use std::{collections::BTreeMap, fmt};
+
+use gridmoot_protocol::{
+    codec,
+    host::{Hosted, Receipt},
+    ids::{AttemptId, JobId},
+    index_set::IndexSet,
+    origin::{Element, JobRecord, Phase, Placed},
+    record::{Batch, Records, Table},
+    resources::CPUS,
+    step::{Assignment, Event},
+};
+
+use crate::{JobPlan, World, node::Disk};
+
+/// How often each thing happened, to show that the seeds reach it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals(pub BTreeMap<&'static str, u64>);
+
+impl Totals {
+    pub(crate) fn count(&mut self, what: &'static str) {
+        *self.0.entry(what).or_default() += 1;
+    }
+
+    pub fn add(&mut self, other: &Totals) {
+        other.0.iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>12} {what}"))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Audit {
+    pub jobs: BTreeMap<JobId, Job>,
+    pub totals: Totals,
+}
+
+pub(crate) struct Job {
+    pub origin: usize,
+    pub plan: JobPlan,
+    pub acknowledged: bool,
+    pub finished: Option<JobRecord>,
+    /// By element.
+    pub starts: Vec<Vec<Start>>,
+    pub cancelled: IndexSet,
+    pub abandoned: bool,
+    pub may_repeat: bool,
+}
+
+pub(crate) struct Start {
+    pub site: usize,
+    attempt: AttemptId,
+    succeeded: bool,
+}
+
+impl Audit {
+    pub fn expect(&mut self, id: JobId, origin: usize, plan: JobPlan) {
+        self.totals.count("jobs");
+        let (starts, may_repeat) =
+            ((0..plan.elements).map(|_| Vec::new()).collect(), plan.lease_seconds.is_some());
+        let cancelled = IndexSet::default();
+        self.jobs.insert(
+            id,
+            Job {
+                origin,
+                plan,
+                acknowledged: false,
+                finished: None,
+                starts,
+                cancelled,
+                abandoned: false,
+                may_repeat,
+            },
+        );
+    }
+
+    pub fn ended(&mut self, attempt: AttemptId, index: u32, succeeded: bool) {
+        let starts = &mut self.jobs.get_mut(&attempt.job).expect("it started").starts[index as usize];
+        starts
+            .iter_mut()
+            .filter(|start| start.attempt == attempt)
+            .for_each(|start| start.succeeded |= succeeded);
+    }
+
+    /// What was acknowledged or recorded after the backup went with the disk.
+    pub fn restored(&mut self, site: usize, disk: &Disk) {
+        for (id, job) in self.jobs.iter_mut().filter(|(_, job)| job.origin == site) {
+            job.acknowledged &= disk.contains_key(&Table::Specs.key().job(*id));
+            job.finished = Records::get(disk, &Table::FinishedJobs.key().job(*id)).expect("it was encoded");
+        }
+    }
+}
+
+impl World {
+    pub(crate) fn acknowledge(&mut self, id: JobId) {
+        self.audit.jobs.get_mut(&id).expect("it was submitted").acknowledged = true;
+        self.check_job(id);
+    }
+
+    /// Whether an origin may have stopped waiting for an attempt that is still alive.
+    fn may_be_fenced(&self, job: &Job) -> bool {
+        job.abandoned || job.may_repeat || self.nodes.iter().any(|node| node.restores > 0)
+    }
+
+    pub(crate) fn started(&mut self, site: usize, assignment: &Assignment, index: u32) {
+        let (attempt, node) = (assignment.attempt, &self.nodes[site]);
+        let job = &self.audit.jobs[&attempt.job];
+        let repeat = !job.starts[index as usize].is_empty();
+        assert!(job.may_repeat || !repeat, "a second start: element {index} in {attempt}");
+        assert!(
+            job.plan.only_at.is_empty() || job.plan.only_at.contains(&site),
+            "a site restriction is broken by {attempt}"
+        );
+        assert!(job.finished.is_none() || self.may_be_fenced(job), "a start after the end: {attempt}");
+        // A restored host does not know all that it is running.
+        if node.restores == 0 {
+            let cpus = |counts: fn(&Assignment) -> bool| {
+                node.cluster
+                    .running()
+                    .filter(|other| counts(other))
+                    .map(|other| other.grant.get(CPUS))
+                    .sum::<u64>()
+            };
+            let lent = node.plan.cpus * u64::from(node.plan.lend_percent) / 100;
+            assert!(
+                cpus(|other| other.guest) <= lent,
+                "the lending cap of site {site} is broken by {attempt}"
+            );
+            assert!(cpus(|_| true) <= node.plan.cpus, "site {site} is overfilled by {attempt}");
+            let owner = |other: &Assignment| (other.origin, self.audit.jobs[&other.attempt.job].plan.user);
+            let mut sharing = node
+                .cluster
+                .running()
+                .filter(|other| other.account.is_some() && other.account == assignment.account);
+            assert!(
+                sharing.all(|other| owner(other) == owner(assignment)),
+                "two users share the account of {attempt}"
+            );
+        }
+        self.audit.totals.count(if repeat {
+            "second starts that the owner allowed"
+        } else {
+            "elements started"
+        });
+        let job = self.audit.jobs.get_mut(&attempt.job).expect("it was found");
+        job.starts[index as usize].push(Start { site, attempt, succeeded: false });
+    }
+
+    /// Applies a site's write, and checks each job that it touched.
+    pub(crate) fn write(&mut self, site: usize, batch: Batch) {
+        let mut touched = Vec::new();
+        for (key, value) in batch.0 {
+            let of_job = [Table::Specs, Table::LiveJobs, Table::FinishedJobs, Table::Placed, Table::Elements];
+            if of_job.iter().any(|table| *table as u8 == key.0[0]) {
+                touched.push(JobId(key.0[1..11].try_into().expect("a job follows the table")));
+            }
+            if let Some(value) = value.as_ref().filter(|_| key.0[0] == Table::Elements as u8) {
+                let Element { attempt, result, .. } = codec::decode(value).expect("it was encoded");
+                assert!(
+                    !self.nodes[site].disk.contains_key(&key),
+                    "a second outcome: element {} in {attempt}",
+                    result.index
+                );
+                let mut starts = self.audit.jobs[&attempt.job].starts[result.index as usize].iter();
+                let is_true = !result.ending.is_success()
+                    || starts.any(|start| start.attempt == attempt && start.succeeded);
+                assert!(is_true, "a false success: element {} in {attempt}", result.index);
+            }
+            match value {
+                Some(value) => self.nodes[site].disk.insert(key, value),
+                None => self.nodes[site].disk.remove(&key),
+            };
+        }
+        touched.sort_unstable();
+        touched.dedup();
+        touched.into_iter().for_each(|job| self.check_job(job));
+    }
+
+    fn check_job(&mut self, id: JobId) {
+        let job = &self.audit.jobs[&id];
+        let disk = &self.nodes[job.origin].disk;
+        let read =
+            |table: Table| Records::get::<JobRecord>(disk, &table.key().job(id)).expect("it was encoded");
+        let (record, finished) = match (read(Table::LiveJobs), read(Table::FinishedJobs)) {
+            (Some(record), None) => (record, false),
+            (None, Some(record)) => (record, true),
+            (Some(_), Some(_)) => panic!("job {id} is both finished and not"),
+            (None, None) => return assert!(!job.acknowledged, "an acknowledged job is lost: {id}"),
+        };
+        let mut undecided = record.waiting.clone();
+        let placed: Vec<Placed> = disk.all(&Table::Placed.key().job(id)).expect("it was encoded");
+        for placed in placed.iter().filter(|placed| !matches!(placed.phase, Phase::Landing(_))) {
+            assert!(
+                undecided.intersection(&placed.indices).is_empty(),
+                "an element of {id} is in two places"
+            );
+            undecided.add(&placed.indices);
+        }
+        let counted = undecided.len() + record.succeeded + record.failed + record.cancelled;
+        assert_eq!(counted, u64::from(job.plan.elements), "an element of {id} is lost or counted twice");
+        assert!(
+            job.abandoned || record.cancelled <= job.cancelled.len(),
+            "more of {id} is cancelled than was asked"
+        );
+        assert!(job.finished.as_ref().is_none_or(|known| *known == record), "a second outcome: job {id}");
+        if finished {
+            let alive = self
+                .nodes
+                .iter()
+                .flat_map(|node| node.cluster.running())
+                .any(|running| running.attempt.job == id);
+            assert!(!alive || self.may_be_fenced(job), "job {id} has ended, and is still running");
+            self.audit.jobs.get_mut(&id).expect("it was found").finished = Some(record);
+        }
+    }
+
+    /// Something that should be gone once all the work is done.
+    pub(crate) fn leftover(&self) -> Option<String> {
+        self.nodes.iter().enumerate().find_map(|(site, node)| {
+            let holds = |table: &Table| node.disk.range(table.key().and_below()).next().is_some();
+            let table =
+                [Table::LiveJobs, Table::Placed, Table::Hosted, Table::Recovery].into_iter().find(holds);
+            let strays = node.restores == 0 && !node.cluster.spool.is_empty();
+            let busy = strays || !node.cluster.queue.is_empty() || node.cluster.running().next().is_some();
+            let job = self
+                .audit
+                .jobs
+                .iter()
+                .find(|(_, job)| job.origin == site && job.acknowledged && job.finished.is_none());
+            let hosted = || {
+                self.all::<Hosted>(site, Table::Hosted)
+                    .first()
+                    .map(|hosted| (hosted.assignment.attempt, hosted.phase.clone()))
+            };
+            (table.is_some() || busy || job.is_some()).then(|| {
+                format!(
+                    "site {site} has {table:?}, {:?} and {:?}",
+                    job.map(|(id, _)| self.view(*id)),
+                    hosted()
+                )
+            })
+        })
+    }
+
+    /// Each element that ran is on record at both ends.
+    pub(crate) fn check_settled(&mut self) {
+        if self.nodes.iter().any(|node| node.restores > 0) {
+            return;
+        }
+        let receipts = (0..self.nodes.len()).flat_map(|site| self.all::<Receipt>(site, Table::Receipts));
+        let receipts: BTreeMap<AttemptId, IndexSet> =
+            receipts.map(|receipt| (receipt.attempt, receipt.ran)).collect();
+        for (id, job) in &self.audit.jobs {
+            for (index, starts) in job.starts.iter().enumerate() {
+                let key = Table::Elements.key().job(*id).index(index as u32);
+                let outcome =
+                    Records::get::<Element>(&self.nodes[job.origin].disk, &key).expect("it was encoded");
+                assert!(
+                    starts.is_empty() || outcome.is_some() || self.may_be_fenced(job),
+                    "element {index} of {id} ran, and has no outcome"
+                );
+                assert!(
+                    outcome.is_none() || !starts.is_empty(),
+                    "element {index} of {id} has an outcome, and never ran"
+                );
+                let on_receipt = |start: &Start| {
+                    receipts.get(&start.attempt).is_some_and(|ran| ran.contains(index as u32))
+                };
+                assert!(starts.iter().all(on_receipt), "element {index} of {id} is on no receipt");
+            }
+        }
+    }
+}
+
+/// An event for a trace, without the bytes of signed specs.
+pub(crate) fn abridged(event: &Event) -> String {
+    let text = match event {
+        Event::Received { from, message } => format!("from {}: {:?}", from.name, message.body),
+        other => format!("{other:?}"),
+    };
+    let mut pieces = text.split("Signed {");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| text + piece.split_once("Spec> }").map_or("", |(_, rest)| rest))
+}

@@ -1,0 +1,120 @@
+//! Plants one bug at a time in a copy of the source, and checks that the simulator catches it.
+
+use std::{fs, path::Path, process::Command};
+
+struct Bug {
+    name: &'static str,
+    file: &'static str,
+    right: &'static str,
+    wrong: &'static str,
+    /// One of these is in what the simulator says.
+    caught_as: &'static [&'static str],
+}
+
+const BUGS: [Bug; 9] = [
+    Bug {
+        name: "an award is sent before its flush",
+        file: "tests/simulator/src/node.rs",
+        right: "if writes && full || ",
+        wrong: "let mut step = step;
+            for early in Vec::from_iter(step.effects.extract_if(.., |effect| format!(\"{effect:?}\").contains(\"Award(\"))) {
+                self.perform(site, early);
+            }
+            if writes && full || ",
+        caught_as: &["a second start", "a start after the end", "has no outcome", "has an outcome, and never ran"],
+    },
+    Bug {
+        name: "a job is acknowledged before it is written",
+        file: "protocol/src/origin/mod.rs",
+        right: "step.batch.put(Table::LiveJobs",
+        wrong: "step.unhurried.put(Table::LiveJobs",
+        caught_as: &["an acknowledged job is lost", "both finished and not"],
+    },
+    Bug {
+        name: "a host keeps no tombstones",
+        file: "protocol/src/host/admission.rs",
+        right: "if self.memory.has_seen(",
+        wrong: "if false && self.memory.has_seen(",
+        caught_as: &["a second start", "a start after the end"],
+    },
+    Bug {
+        name: "silence is taken for failure",
+        file: "protocol/src/origin/job.rs",
+        right: "self.lease.is_some_and(",
+        wrong: "self.lease.or(Some(REFRESH_AFTER * 2)).is_some_and(",
+        caught_as: &["a second start", "has no outcome", "a start after the end"],
+    },
+    Bug {
+        name: "a job that the batch system no longer lists is taken never to have run",
+        file: "protocol/src/host/attempt.rs",
+        right: "BatchState::Declined(reason) => self.seal(None, Some(brief(reason)), step)",
+        wrong: "BatchState::Declined(reason) => self.end(Report::unstarted(Some(reason)), now, step)",
+        caught_as: &["a second start", "has no outcome", "a start after the end", "overfilled", "lending cap", "no receipt"],
+    },
+    Bug {
+        name: "a cancel does not wait for the host",
+        file: "protocol/src/host/attempt.rs",
+        right: "HostedPhase::Staging => self.end(Report::unstarted(None), now, step),",
+        wrong: "HostedPhase::Staging | HostedPhase::Handed => self.end(Report::unstarted(None), now, step),",
+        caught_as: &["a second start", "is still running", "has no outcome", "overfilled", "lending cap", "no receipt"],
+    },
+    Bug {
+        name: "guests that a restart finds are not counted against what is lent",
+        file: "protocol/src/host/mod.rs",
+        right: "if !attempt.holds_capacity() {\n            self.held.end(assignment);",
+        wrong: "if !attempt.holds_capacity() || attempt.hosted.phase == HostedPhase::Handed {\n self.held.end(assignment);",
+        caught_as: &["lending cap", "overfilled"],
+    },
+    Bug {
+        name: "a restored origin does not hold its jobs",
+        file: "protocol/src/origin/recovery.rs",
+        right: "if job.record.hold.is_none() {\n                job.record.hold = Some(",
+        wrong: "if false {\n job.record.hold = Some(",
+        caught_as: &["a second start"],
+    },
+    Bug {
+        name: "a restored host runs an award that it has no record of",
+        file: "protocol/src/host/memory.rs",
+        right: "award.host_generation < self.restored_at",
+        wrong: "award.host_generation == u64::MAX",
+        caught_as: &["a second start"],
+    },
+];
+
+#[test]
+fn the_simulator_catches_each_planted_bug() {
+    let (root, copy) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), tempfile::tempdir().unwrap());
+    let parts = ["Cargo.toml", "Cargo.lock", "protocol", "discovery", "config", "node", "tests"];
+    assert!(
+        Command::new("cp")
+            .arg("-r")
+            .args(parts)
+            .arg(copy.path())
+            .current_dir(root)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for Bug { name, file, right, wrong, caught_as } in BUGS {
+        let path = copy.path().join(file);
+        let source = fs::read_to_string(&path).unwrap();
+        assert_eq!(source.matches(right).count(), 1, "{name}: {file} has changed, so plant it again");
+        fs::write(&path, source.replace(right, wrong)).unwrap();
+
+        let mut run = Command::new(env!("CARGO"));
+        run.args(["run", "--offline", "--quiet", "--package", "gridmoot-simulator", "--", "--seeds", "3000"]);
+        let output = run
+            .current_dir(copy.path())
+            .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("planted"))
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(
+            caught_as.iter().any(|words| said.contains(words)),
+            "{name}: {said}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        println!("{name}: {}", said.lines().next().unwrap());
+        fs::write(&path, source).unwrap();
+    }
+}
