@@ -5,6 +5,7 @@ pub mod cli;
 mod daemon;
 mod drivers;
 mod files;
+mod glue;
 mod net;
 mod site_dir;
 pub mod store;

@@ -4,6 +4,7 @@ mod api;
 mod confinement;
 mod crashes;
 mod files;
+mod glue;
 mod jobs;
 mod membership;
 mod messages;

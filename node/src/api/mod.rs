@@ -3,6 +3,7 @@
 mod caller;
 mod error;
 mod files;
+pub mod glue;
 mod jobs;
 mod logs;
 mod sites;
@@ -79,6 +80,7 @@ impl Listeners {
 fn routes() -> Router<Arc<Node>> {
     Router::new()
         .route("/v1/sites", get(sites::list))
+        .route("/v1/glue", get(glue::describe))
         .route("/v1/tokens", post(caller::issue_token))
         .route("/v1/files", post(files::upload))
         .route("/v1/files/missing", post(files::missing))

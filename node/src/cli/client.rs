@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use axum::body::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -44,7 +45,9 @@ impl Client {
     pub fn connect(dir: &SiteDir) -> anyhow::Result<Self> {
         dir.require_initialised()?;
         let socket = dir.socket().with_context(|| format!("cannot open {}", dir.0.display()))?;
-        let http = reqwest::Client::builder().unix_socket(socket.path()).no_proxy().build()?;
+        // With no authorities named, every command would load the system's.
+        let http =
+            reqwest::Client::builder().unix_socket(socket.path()).tls_certs_only([]).no_proxy().build()?;
         Ok(Self { http, dir: dir.clone(), _socket: socket })
     }
 
@@ -77,9 +80,12 @@ impl Client {
         self.json(self.request(Method::POST, path).json(body)).await
     }
 
+    pub async fn body(&self, request: RequestBuilder) -> anyhow::Result<Bytes> {
+        Ok(self.send(request).await?.bytes().await.map_err(|_| self.away(false))?)
+    }
+
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        let body = self.send(request).await?.bytes().await.map_err(|_| self.away(false))?;
-        serde_json::from_slice(&body)
+        serde_json::from_slice(&self.body(request).await?)
             .context("the node's answer cannot be read; is it another version of gridmoot?")
     }
 

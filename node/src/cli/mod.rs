@@ -4,6 +4,7 @@ mod check;
 mod client;
 mod demo;
 mod follow;
+mod glue;
 mod inputs;
 mod logs;
 mod membership;
@@ -111,6 +112,11 @@ enum Command {
     },
     /// List the federation's sites
     Sites,
+    /// Describe a site in GLUE 2.0, as XML or with --json as JSON
+    Glue {
+        /// Any member [default: this site]
+        site: Option<String>,
+    },
     /// Print a bearer token for this site's API on loopback
     Token {
         /// How long it stays good
@@ -202,6 +208,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Cancel { jobs, index } => return follow::cancel(&client()?, &jobs, index, json).await,
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
         Command::Sites => show::sites(&client()?, json).await?,
+        Command::Glue { site } => glue::run(&client()?, site, json).await?,
         Command::Token { expires } => {
             let issued: TokenResponse =
                 client()?.post("tokens", &TokenRequest { seconds: expires.seconds() }).await?;
