@@ -5,10 +5,7 @@ mod share;
 mod template;
 mod words;
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use gridmoot_protocol::ids::SiteName;
 pub use manager::{Driver, Local, Manager, Slurm};
@@ -16,7 +13,7 @@ use serde::Deserialize;
 pub use share::Share;
 pub use template::Template;
 use toml::Spanned;
-pub use words::{Address, LoopbackAddress, ManagerKind, Transport};
+pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
 use self::{manager::WrittenManager, words::AbsolutePath};
 use crate::source::{FileError, List, Parsed, Source};
@@ -30,7 +27,7 @@ pub struct SiteFile {
     /// Where other sites should dial, if not at `listen`.
     pub addresses: Vec<Address>,
     pub transports: Vec<Transport>,
-    pub api: Option<SocketAddr>,
+    pub api: Option<ApiAddress>,
     pub spool: Option<PathBuf>,
     pub managers: Vec<Manager>,
 }
@@ -44,7 +41,7 @@ struct WrittenSite {
     addresses: List<Address>,
     #[serde(default)]
     transports: List<Transport>,
-    api: Option<Parsed<LoopbackAddress>>,
+    api: Option<Parsed<ApiAddress>>,
     spool: Option<Parsed<AbsolutePath>>,
     #[serde(default)]
     manager: Vec<Spanned<WrittenManager>>,
@@ -79,7 +76,7 @@ impl SiteFile {
             } else {
                 written.transports.0
             },
-            api: written.api.map(|api| api.0.0),
+            api: written.api.map(|api| api.0),
             spool: written.spool.map(|spool| spool.0.0),
             managers,
         })

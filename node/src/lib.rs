@@ -6,6 +6,7 @@ mod daemon;
 mod drivers;
 mod files;
 mod glue;
+mod login;
 mod net;
 mod site_dir;
 pub mod store;

@@ -19,7 +19,7 @@ use gridmoot_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::files::durable;
+use crate::{files::durable, login::contact::Contact};
 
 const SYSTEM_DIR: &str = "/var/lib/gridmoot";
 const SOCKET: &str = "api.sock";
@@ -77,9 +77,18 @@ impl SiteDir {
         self.site_file().exists()
     }
 
+    /// Whether this is no site's own directory, but the spool of one that other login nodes can use.
+    pub fn is_spool(&self) -> bool {
+        !self.is_initialised() && Contact::is_in(&self.0)
+    }
+
     pub fn require_initialised(&self) -> anyhow::Result<()> {
         match self.site_file().try_exists() {
             Ok(true) => Ok(()),
+            Ok(false) if self.is_spool() => bail!(
+                "{} is a site's spool, and this command needs the site's own directory: run it on the node's machine",
+                self.0.display()
+            ),
             Ok(false) => bail!(
                 "there is no site in {}. Name one with --dir or GRIDMOOT_DIR, or make one with `gridmoot init --site NAME`",
                 self.0.display()
@@ -164,6 +173,11 @@ impl SiteDir {
 
     fn key(&self) -> PathBuf {
         self.0.join("key")
+    }
+
+    /// The key and the certificate of the API over TLS.
+    pub fn api_certificate(&self) -> PathBuf {
+        self.0.join("api.pem")
     }
 
     pub fn store(&self) -> PathBuf {

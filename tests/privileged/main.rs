@@ -1,4 +1,5 @@
 //! The tests that need root: other accounts, and real batch systems. `.ci/run` runs them.
 
 mod accounts;
+mod login_nodes;
 mod slurm;

@@ -6,6 +6,7 @@ mod crashes;
 mod files;
 mod glue;
 mod jobs;
+mod login_nodes;
 mod membership;
 mod messages;
 mod placement;

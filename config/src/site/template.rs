@@ -1,15 +1,15 @@
 //! The commented site file that `init` writes.
 
-use std::{fmt, net::SocketAddr, path::PathBuf};
+use std::{fmt, path::PathBuf};
 
 use gridmoot_protocol::ids::{SiteName, User};
 
-use super::{Address, ManagerKind};
+use super::{Address, ApiAddress, ManagerKind};
 
 pub struct Template {
     pub site: SiteName,
     pub listen: Address,
-    pub api: Option<SocketAddr>,
+    pub api: Option<ApiAddress>,
     pub manager: ManagerKind,
     pub slots: u64,
     pub lend_percent: u8,
@@ -29,7 +29,7 @@ fn setting(name: &str, value: Option<impl ToString>, example: &str) -> String {
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { site, listen, manager, slots, lend_percent, .. } = self;
-        let api = setting("api", self.api, "127.0.0.1:7411");
+        let api = setting("api", self.api.as_ref(), "127.0.0.1:7411");
         let isolation = if self.trusted.is_some() { "trusted" } else { "sandbox" };
         let trusted_users = setting("trusted_users", self.trusted.as_ref(), &format!("name@{site}"));
         write!(
@@ -45,7 +45,8 @@ listen = "{listen}"
 # Where they should dial, if that differs: behind NAT, say.
 # addresses = ["login.example.org:7410"]
 
-# The API is always on a Unix socket in this directory. This adds loopback TCP, with tokens.
+# The API is always on a Unix socket in this directory. This adds TCP, with tokens. Off
+# loopback it is TLS, and users on other login nodes can submit with `gridmoot --dir SPOOL`.
 {api}
 
 # Where jobs run. A batch system's compute nodes must see it at the same path.

@@ -20,6 +20,10 @@ impl Address {
     pub fn ip(&self) -> Option<IpAddr> {
         self.host.parse().ok()
     }
+
+    fn is_loopback(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_loopback())
+    }
 }
 
 impl FromStr for Address {
@@ -60,23 +64,32 @@ impl fmt::Display for Address {
     }
 }
 
-/// The API carries tokens in the clear, so it stays on this machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LoopbackAddress(pub SocketAddr);
+/// Where the API listens. It carries tokens, so off loopback it is always TLS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiAddress {
+    pub address: Address,
+    /// On loopback, `https://` asks for it.
+    pub tls: bool,
+}
 
-impl FromStr for LoopbackAddress {
+const HTTPS: &str = "https://";
+
+impl FromStr for ApiAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address: Address = text.parse()?;
-        let ip = if address.host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { address.ip() };
-        match ip.filter(IpAddr::is_loopback) {
-            Some(ip) => Ok(Self(SocketAddr::new(ip, address.port))),
-            None => Err(format!(
-                "the API has no TLS, so it listens only on loopback: write 127.0.0.1:{}",
-                address.port
-            )),
+        let after_scheme = text.trim().strip_prefix(HTTPS);
+        let mut address: Address = after_scheme.unwrap_or(text).parse()?;
+        if address.host == "localhost" {
+            address.host = Ipv4Addr::LOCALHOST.to_string();
         }
+        Ok(Self { tls: after_scheme.is_some() || !address.is_loopback(), address })
+    }
+}
+
+impl fmt::Display for ApiAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.tls { HTTPS } else { "" }, self.address)
     }
 }
 

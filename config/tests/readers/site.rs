@@ -14,7 +14,7 @@ fn the_settings_of_the_site_are_read() {
     assert_eq!(read.listen, Address { host: "0.0.0.0".into(), port: 7410 });
     assert_eq!(read.addresses, [Address { host: "login.example.org".into(), port: 7410 }]);
     assert_eq!(read.transports, [Transport::Tcp]);
-    assert_eq!(read.api, Some(([127, 0, 0, 1], 7411).into()));
+    assert_eq!(read.api.unwrap().to_string(), "127.0.0.1:7411");
     assert_eq!(read.spool, Some("/scratch/gridmoot".into()));
 }
 
@@ -61,9 +61,23 @@ fn no_slots_make_a_site_that_only_submits() {
 }
 
 #[test]
+fn the_api_is_plain_only_on_loopback() {
+    for (written, tls) in [
+        ("localhost:1", false),
+        ("[::1]:1", false),
+        ("https://127.0.0.1:1", true),
+        ("0.0.0.0:1", true),
+        ("[::]:1", true),
+        ("login1.example.org:1", true),
+    ] {
+        assert_eq!(site(format!("{HEAD}api = '{written}'")).unwrap().api.unwrap().tls, tls, "{written}");
+    }
+}
+
+#[test]
 fn a_bad_setting_of_the_site_is_refused_at_its_line() {
     for (setting, cause) in [
-        ("api = '0.0.0.0:7411'", "only on loopback"),
+        ("api = 'http://0.0.0.0:7411'", "is not HOST:PORT"),
         ("addresses = 'login.example.org'", "is not HOST:PORT"),
         ("addresses = 'login.example.org:65536'", "is not HOST:PORT"),
         ("addresses = '192.0.2.300:7410'", "is not HOST:PORT"),

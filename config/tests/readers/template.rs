@@ -18,7 +18,7 @@ fn template(manager: ManagerKind) -> Template {
 
 #[test]
 fn it_reads_back_with_the_values_given() {
-    let given = Template { api: Some(([127, 0, 0, 1], 9).into()), ..template(ManagerKind::Local) };
+    let given = Template { api: "https://127.0.0.1:9".parse().ok(), ..template(ManagerKind::Local) };
     let read = site(given.to_string()).unwrap();
     assert_eq!((read.site, read.listen, read.api), (given.site, given.listen, given.api));
     let [manager] = read.managers.as_slice() else { panic!("{:?}", read.managers) };

@@ -25,6 +25,7 @@ use tokio::{net::UnixListener, sync::OnceCell};
 
 use super::{
     error::{ApiError, JsonBody},
+    seats::Seat,
     types::{TokenRequest, TokenResponse},
 };
 use crate::{blocking, daemon::Node};
@@ -105,6 +106,9 @@ impl FromRequestParts<Arc<Node>> for Caller {
         if Timestamp::from(SystemTime::now()) > claims.expires {
             return Err(refuse("this token has expired"));
         }
+        if let Some(seat) = parts.extensions.get::<Arc<Seat>>() {
+            seat.give_to(&claims.user)?;
+        }
         Ok(Self { name: claims.user, uid: None })
     }
 }
@@ -122,14 +126,18 @@ pub async fn issue_token(
     if caller.uid.is_none() {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
-            "a token cannot renew itself: run `gridmoot token` on the node's machine",
+            "a token cannot renew itself: run `gridmoot token` on a login node",
         ));
     }
-    let life = Duration::from_secs(request.seconds);
+    sign_token(&node, caller.name, request.seconds).map(Json)
+}
+
+pub fn sign_token(node: &Node, user: UserName, seconds: u64) -> Result<TokenResponse, ApiError> {
+    let life = Duration::from_secs(seconds);
     if life > TOKEN_LIFE_MAX {
         return Err(ApiError::invalid("a token lasts at most 30 days"));
     }
-    let claims = Claims { user: caller.name, expires: Timestamp::from(SystemTime::now()) + life };
+    let claims = Claims { user, expires: Timestamp::from(SystemTime::now()) + life };
     let token = Token(node.identity.key.sign(node.identity.federation, &claims)?);
-    Ok(Json(TokenResponse { token: BASE64URL_NOPAD.encode(&codec::encode(&token)) }))
+    Ok(TokenResponse { token: BASE64URL_NOPAD.encode(&codec::encode(&token)) })
 }

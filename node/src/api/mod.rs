@@ -1,4 +1,4 @@
-//! The HTTP API, on a Unix socket and on loopback. The command line uses nothing else.
+//! The HTTP API, on a Unix socket and on TCP. The command line uses nothing else.
 
 mod caller;
 mod error;
@@ -6,6 +6,9 @@ mod files;
 pub mod glue;
 mod jobs;
 mod logs;
+pub mod proofs;
+mod remote;
+mod seats;
 mod sites;
 mod status;
 mod submit;
@@ -13,7 +16,6 @@ pub mod types;
 
 use std::{
     fs::{self, Permissions},
-    net::SocketAddr,
     os::unix::fs::PermissionsExt,
     sync::Arc,
 };
@@ -29,14 +31,15 @@ use axum::{
     serve::ListenerExt,
 };
 use futures::StreamExt;
+use gridmoot_config::site::{ApiAddress, SiteFile};
 use tokio::{
     net::{TcpListener, UnixListener},
     sync::mpsc,
 };
 
 pub(crate) use self::caller::account_name;
-use self::{caller::Connection, error::ApiError};
-use crate::{daemon::Node, site_dir::SiteDir};
+use self::{caller::Connection, error::ApiError, remote::Remote};
+use crate::{daemon::Node, login::contact::Contact, site_dir::SiteDir};
 
 /// Enough for a job with as many inputs as a job may have.
 const BODY_BYTES_MAX: usize = 192 << 20;
@@ -44,29 +47,39 @@ const BODY_BYTES_MAX: usize = 192 << 20;
 pub(crate) struct Listeners {
     socket: UnixListener,
     loopback: Option<TcpListener>,
+    remote: Option<Remote>,
 }
 
 impl Listeners {
     /// The caller holds the site's lock, so a socket that is already there is stale.
-    pub async fn bind(dir: &SiteDir, loopback: Option<SocketAddr>) -> anyhow::Result<Self> {
+    pub async fn bind(dir: &SiteDir, settings: &SiteFile) -> anyhow::Result<Self> {
         let place = dir.socket()?;
         let _ = fs::remove_file(place.path());
         let socket = UnixListener::bind(place.path())
             .with_context(|| format!("cannot make a socket in {}", dir.0.display()))?;
         // Every user of the machine may submit. The kernel says who each one is.
         fs::set_permissions(place.path(), Permissions::from_mode(0o666))?;
-        let loopback = match loopback {
-            Some(address) => Some(
-                TcpListener::bind(address)
-                    .await
-                    .with_context(|| format!("cannot listen on {address}: change `api` in gridmoot.toml"))?,
-            ),
-            None => None,
-        };
-        Ok(Self { socket, loopback })
+        let (mut loopback, mut remote) = (None, None);
+        if let Some(ApiAddress { address, tls }) = &settings.api {
+            let listener = TcpListener::bind((address.host.as_str(), address.port))
+                .await
+                .with_context(|| format!("cannot listen on {address}: change `api` in gridmoot.toml"))?;
+            match tls {
+                true => remote = Some(Remote::open(listener, address, dir, settings)?),
+                false => loopback = Some(listener),
+            }
+        }
+        if remote.is_none() {
+            Contact::withdraw(&dir.spool(settings))
+                .context("cannot remove the old contact file from the spool")?;
+        }
+        Ok(Self { socket, loopback, remote })
     }
 
     pub fn serve(self, node: Arc<Node>) {
+        if let Some(remote) = self.remote {
+            tokio::spawn(remote.serve(routes(), node.clone()));
+        }
         let router = routes().with_state(node);
         let on_socket = router.clone().into_make_service_with_connect_info::<Connection>();
         tokio::spawn(axum::serve(self.socket, on_socket).into_future());

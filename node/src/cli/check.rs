@@ -110,7 +110,7 @@ fn site_json(site: &SiteFile) -> Value {
         "listen": site.listen.to_string(),
         "addresses": strings(&site.addresses),
         "transports": strings(&site.transports),
-        "api": site.api,
+        "api": site.api.as_ref().map(ToString::to_string),
         "spool": site.spool,
         "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
     })
@@ -168,7 +168,7 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("listen", [format!("{} ({})", site.listen, strings(&site.transports).join(", "))]);
     fields
         .add("addresses", &site.addresses)
-        .add("api", site.api)
+        .add("api", site.api.as_ref())
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     fields.add("manager", site.managers.is_empty().then_some("none: the site only submits"));
     for manager in &site.managers {

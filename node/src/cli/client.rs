@@ -15,9 +15,12 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::terminal;
+use super::{
+    remote::{self, Remote},
+    terminal,
+};
 use crate::{
-    api::types::{ErrorBody, JobStatus, Page, PageQuery},
+    api::types::{ErrorBody, JobStatus, Page, PageQuery, TokenRequest, TokenResponse},
     site_dir::{SiteDir, SocketPath},
 };
 
@@ -28,48 +31,65 @@ const PAGE: usize = 1000;
 
 pub struct Client {
     http: reqwest::Client,
-    dir: SiteDir,
-    _socket: SocketPath,
+    way: Way,
+}
+
+enum Way {
+    Socket { dir: SiteDir, _socket: SocketPath },
+    Remote(Box<Remote>),
 }
 
 /// The node did not answer. What was asked may or may not have been done.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct NodeAway {
-    message: String,
+    pub(super) message: String,
     /// Whether the request cannot have reached it.
     pub unsent: bool,
 }
 
 impl Client {
     pub fn connect(dir: &SiteDir) -> anyhow::Result<Self> {
+        if dir.is_spool() {
+            let remote = Remote::new(&dir.0)?;
+            return Ok(Self { http: remote.http.clone(), way: Way::Remote(remote.into()) });
+        }
         dir.require_initialised()?;
         let socket = dir.socket().with_context(|| format!("cannot open {}", dir.0.display()))?;
         // With no authorities named, every command would load the system's.
         let http =
             reqwest::Client::builder().unix_socket(socket.path()).tls_certs_only([]).no_proxy().build()?;
-        Ok(Self { http, dir: dir.clone(), _socket: socket })
+        Ok(Self { http, way: Way::Socket { dir: dir.clone(), _socket: socket } })
+    }
+
+    /// Such a client is never an admin.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.way, Way::Remote(_))
+    }
+
+    pub async fn token(&self, seconds: u64) -> anyhow::Result<String> {
+        match &self.way {
+            Way::Remote(remote) => remote.prove(seconds).await,
+            Way::Socket { .. } => {
+                Ok(self.post::<TokenResponse>("tokens", &TokenRequest { seconds }).await?.token)
+            }
+        }
     }
 
     /// Each of the path's segments is escaped.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let mut url = reqwest::Url::parse("http://node/v1").expect("a fixed URL");
+        let base = if self.is_remote() { remote::BASE_URL } else { "http://node/v1" };
+        let mut url = reqwest::Url::parse(base).expect("a fixed URL");
         url.path_segments_mut().expect("it has a path").extend(path.split('/'));
         self.http.request(method, url)
     }
 
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let response = request.send().await.map_err(|error| self.away(error.is_connect()))?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let status = response.status();
-        Err(anyhow!(
-            response
-                .json::<ErrorBody>()
-                .await
-                .map_or_else(|_| format!("the node answered {status}"), |body| body.error)
-        ))
+        let response = match &self.way {
+            Way::Remote(remote) => remote.send(request).await?,
+            Way::Socket { .. } => request.send().await.map_err(|error| self.away(error.is_connect()))?,
+        };
+        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
@@ -141,7 +161,10 @@ impl Client {
     }
 
     fn away(&self, unsent: bool) -> NodeAway {
-        let dir = self.dir.0.display();
+        let dir = match &self.way {
+            Way::Remote(remote) => return remote.away(unsent),
+            Way::Socket { dir, .. } => dir.0.display(),
+        };
         let message = match unsent {
             true => format!(
                 "the node of the site in {dir} is not running. Start it with `gridmoot --dir {dir} node`, or ask its admin to"
@@ -150,6 +173,13 @@ impl Client {
         };
         NodeAway { message, unsent }
     }
+}
+
+/// The node's own words for why it did not do what was asked.
+pub async fn refusal(response: Response) -> anyhow::Error {
+    let status = response.status();
+    let body = response.json::<ErrorBody>().await;
+    anyhow!(body.map_or_else(|_| format!("the node answered {status}"), |body| body.error))
 }
 
 /// Repeats a request that is safe to repeat, so that a command outlasts a restart of its node.

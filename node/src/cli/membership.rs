@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use gridmoot_config::{
-    site::{Address, LoopbackAddress, ManagerKind, Template},
+    site::{Address, ApiAddress, ManagerKind, Template},
     units::{Count, Percent},
 };
 use gridmoot_protocol::{
@@ -40,9 +40,9 @@ pub struct InitOptions {
     /// Where other sites connect, over UDP and TCP; port 0 picks a free one [default: 0.0.0.0:7410]
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<Address>,
-    /// Also serve the API here, on loopback
+    /// Also serve the API here; off loopback it is TLS, for other login nodes
     #[arg(long, value_name = "HOST:PORT")]
-    pub api: Option<LoopbackAddress>,
+    pub api: Option<ApiAddress>,
     /// The batch system: local or slurm [default: slurm if sbatch is on the PATH and configured]
     #[arg(long, value_name = "KIND")]
     pub manager: Option<ManagerKind>,
@@ -125,9 +125,9 @@ fn template(options: &InitOptions) -> anyhow::Result<Template> {
             SocketAddr::from(([0, 0, 0, 0], port)).into()
         }
     };
-    let mut api = options.api.map(|api| api.0);
-    if let Some(api) = api.as_mut().filter(|api| api.port() == 0) {
-        api.set_port(free_port(&api.ip().to_string(), 0)?);
+    let mut api = options.api.clone();
+    if let Some(api) = api.as_mut().map(|api| &mut api.address).filter(|api| api.port == 0) {
+        api.port = free_port(&api.host, 0)?;
     }
     let slots = options.slots.map_or_else(machine_cpus, |count| count.0);
     let lend_percent = options.lend.unwrap_or_default().0;

@@ -9,9 +9,11 @@ mod inputs;
 mod logs;
 mod membership;
 mod outputs;
+mod remote;
 mod show;
 mod submit;
 mod terminal;
+mod tokens;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -21,10 +23,7 @@ use gridmoot_protocol::index_set::IndexSet;
 use gridmoot_runner::{AttemptDirectory, Confinement};
 
 use self::{client::Client, terminal::say};
-use crate::{
-    api::types::{TokenRequest, TokenResponse},
-    site_dir::SiteDir,
-};
+use crate::site_dir::SiteDir;
 
 /// What `run` exits with when gridmoot, and not the job, has failed.
 const RUN_FAILED: u8 = 125;
@@ -33,7 +32,7 @@ const RUN_FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(name = "gridmoot", version)]
 struct Cli {
-    /// The site's directory [default: ~/.local/share/gridmoot, or /var/lib/gridmoot]
+    /// The site's directory, or from another login node its spool [default: ~/.local/share/gridmoot, or /var/lib/gridmoot]
     #[arg(long, global = true, env = "GRIDMOOT_DIR", display_order = 900)]
     dir: Option<PathBuf>,
     /// Print JSON, for programs
@@ -117,7 +116,7 @@ enum Command {
         /// Any member [default: this site]
         site: Option<String>,
     },
-    /// Print a bearer token for this site's API on loopback
+    /// Print a bearer token for this site's API over TCP
     Token {
         /// How long it stays good
         #[arg(long, default_value = "12h")]
@@ -209,11 +208,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
         Command::Sites => show::sites(&client()?, json).await?,
         Command::Glue { site } => glue::run(&client()?, site, json).await?,
-        Command::Token { expires } => {
-            let issued: TokenResponse =
-                client()?.post("tokens", &TokenRequest { seconds: expires.seconds() }).await?;
-            say!("{}", issued.token);
-        }
+        Command::Token { expires } => say!("{}", client()?.token(expires.seconds()).await?),
         Command::Node | Command::Runner { .. } | Command::ProbeSandbox { .. } => {
             unreachable!("they need no runtime of this kind")
         }

@@ -29,7 +29,9 @@ pub fn umask() -> u32 {
 }
 
 pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
-    if let Some(directory) = job.directory.as_ref().filter(|_| !job.node_writes_outputs && is_own(job)) {
+    if let Some(directory) =
+        job.directory.as_ref().filter(|_| !job.node_writes_outputs && is_own(client, job))
+    {
         let advice = || {
             format!(
                 "the outputs of job {0} are safe at the site; get them with `gridmoot fetch {0} --into DIR`",
@@ -42,7 +44,12 @@ pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> 
 }
 
 /// An admin must not write into another user's directory, with the admin's rights, unasked.
-fn is_own(job: &JobStatus) -> bool {
+fn is_own(client: &Client, job: &JobStatus) -> bool {
+    // The holder of a token may have another name here, but still means the directory that they are in.
+    let here = std::env::current_dir().ok();
+    if client.is_remote() && here.is_some() && here == job.directory.as_ref().map(PathBuf::from) {
+        return true;
+    }
     let me = crate::api::account_name(nix::unistd::geteuid().as_raw());
     me.is_ok_and(|me| job.owner.rsplit_once('@').is_some_and(|(name, _)| name == me.as_str()))
 }
@@ -55,13 +62,13 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
                 .with_context(|| format!("cannot create {}", directory.display()))?;
             directory
         }
-        (None, Some(directory)) if is_own(&job) => directory.into(),
+        (None, Some(directory)) if is_own(client, &job) => directory.into(),
         (None, _) => ".".into(),
     };
     let (indices, files) = land(client, &job, &directory)
         .await
         .context("cannot write the outputs; choose another place with --into DIR")?;
-    if !indices.is_empty() && is_own(&job) {
+    if !indices.is_empty() && is_own(client, &job) {
         client
             .post::<JobStatus>(
                 &format!("jobs/{}/fetched", job.id),

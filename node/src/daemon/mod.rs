@@ -49,7 +49,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     })?;
     let store = Store::open(&dir.store())?;
     let (network, net) = Network::listen(&identity, &settings)?;
-    let listeners = api::Listeners::bind(dir, settings.api).await?;
+    let listeners = api::Listeners::bind(dir, &settings).await?;
 
     let mut managers = BTreeMap::new();
     for manager in &settings.managers {

@@ -65,7 +65,7 @@ pub fn own_addresses(settings: &SiteFile) -> Vec<String> {
 }
 
 /// Loopback only on a machine that has nothing else.
-fn interface_ips(ipv6: bool) -> Vec<IpAddr> {
+pub fn interface_ips(ipv6: bool) -> Vec<IpAddr> {
     let interfaces =
         nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
     let ips = interfaces.filter_map(|address| match ipv6 {
