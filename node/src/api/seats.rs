@@ -18,8 +18,8 @@ const STRANGERS_MAX: usize = 64;
 const USERS_SEATS_MAX: usize = 512;
 const SEATS_PER_USER_MAX: usize = 128;
 const STRANGER_STAY: Duration = Duration::from_secs(15);
-/// Idle strangers must not keep users waiting for long.
-const STRANGER_STAY_IN_A_CROWD: Duration = Duration::from_secs(2);
+/// Idle strangers must not keep users waiting, but a client on a swamped login node can take seconds.
+const STRANGER_STAY_IN_A_CROWD: Duration = Duration::from_secs(6);
 const CROWD_CHECK_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Seats {
