@@ -7,10 +7,7 @@ mod storage;
 mod template;
 mod words;
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub use export::Export;
 use gridmoot_protocol::ids::SiteName;
@@ -20,7 +17,7 @@ pub use share::Share;
 pub use storage::Storage;
 pub use template::Template;
 use toml::Spanned;
-pub use words::{Address, LoopbackAddress, ManagerKind, Transport};
+pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
 use self::{export::WrittenExport, manager::WrittenManager, storage::WrittenStorage, words::AbsolutePath};
 use crate::source::{FileError, List, Parsed, Source};
@@ -34,7 +31,7 @@ pub struct SiteFile {
     /// Where other sites should dial, if not at `listen`.
     pub addresses: Vec<Address>,
     pub transports: Vec<Transport>,
-    pub api: Option<SocketAddr>,
+    pub api: Option<ApiAddress>,
     pub spool: Option<PathBuf>,
     pub storage: Storage,
     pub export: Export,
@@ -50,7 +47,7 @@ struct WrittenSite {
     addresses: List<Address>,
     #[serde(default)]
     transports: List<Transport>,
-    api: Option<Parsed<LoopbackAddress>>,
+    api: Option<Parsed<ApiAddress>>,
     spool: Option<Parsed<AbsolutePath>>,
     #[serde(default)]
     storage: WrittenStorage,
@@ -89,7 +86,7 @@ impl SiteFile {
             } else {
                 written.transports.0
             },
-            api: written.api.map(|api| api.0.0),
+            api: written.api.map(|api| api.0),
             spool: written.spool.map(|spool| spool.0.0),
             storage: written.storage.into(),
             export: written.export.into(),

@@ -3,13 +3,15 @@ use std::time::Duration;
 use gridmoot_discovery::advert::{LIFETIME, Sequence};
 use gridmoot_protocol::{share::Share, time::Moment};
 
-use crate::{began, advertiser, at, share};
+use crate::{advertiser, at, began, share};
 
 /// The tenths of a second, up to `ticks`, at which an advert goes out.
 fn published(ticks: u64, share_at: impl Fn(u64) -> Share) -> Vec<u64> {
     let mut advertiser = advertiser();
     let moment = |tick| Moment(Duration::from_millis(100 * tick));
-    (0..=ticks).filter(|tick| advertiser.next(vec![share_at(*tick)], began(1), moment(*tick)).is_some()).collect()
+    (0..=ticks)
+        .filter(|tick| advertiser.next(vec![share_at(*tick)], began(1), moment(*tick)).is_some())
+        .collect()
 }
 
 #[test]
@@ -40,7 +42,8 @@ fn a_change_of_policy_goes_out_at_once() {
 #[test]
 fn each_advert_outranks_the_last_even_across_a_restart() {
     let mut before = advertiser();
-    let mut sequences = [0, 30, 60].map(|second| before.next(vec![], began(1), at(second)).unwrap().sequence).to_vec();
+    let mut sequences =
+        [0, 30, 60].map(|second| before.next(vec![], began(1), at(second)).unwrap().sequence).to_vec();
     sequences.push(advertiser().next(vec![], began(2), at(0)).unwrap().sequence);
     assert!(sequences.is_sorted_by(|a, b| a < b), "{sequences:?}");
 }

@@ -110,7 +110,7 @@ fn site_json(site: &SiteFile) -> Value {
         "listen": site.listen.to_string(),
         "addresses": strings(&site.addresses),
         "transports": strings(&site.transports),
-        "api": site.api,
+        "api": site.api.as_ref().map(ToString::to_string),
         "spool": site.spool,
         "storage": storage_json(&site.storage),
         "export": export_json(&site.export),
@@ -189,7 +189,7 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("listen", [format!("{} ({})", site.listen, strings(&site.transports).join(", "))]);
     fields
         .add("addresses", &site.addresses)
-        .add("api", site.api)
+        .add("api", site.api.as_ref())
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     add_settings(&mut fields, "", &storage_json(&site.storage));
     add_settings(&mut fields, "export ", &export_json(&site.export));

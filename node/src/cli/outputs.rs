@@ -29,7 +29,7 @@ pub fn umask() -> u32 {
 }
 
 pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
-    if let Some(directory) = job.directory.as_ref().filter(|_| job.unfetched && is_own(job)) {
+    if let Some(directory) = job.directory.as_ref().filter(|_| job.unfetched && is_own(client, job)) {
         let advice = || {
             format!(
                 "the outputs of job {0} are safe at the site; get them with `gridmoot fetch {0} --into DIR`",
@@ -42,7 +42,12 @@ pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> 
 }
 
 /// An admin must not write into another user's directory, with the admin's rights, unasked.
-fn is_own(job: &JobStatus) -> bool {
+fn is_own(client: &Client, job: &JobStatus) -> bool {
+    // The holder of a token may have another name here, but still means the directory that they are in.
+    let here = std::env::current_dir().ok();
+    if client.is_remote() && here.is_some() && here == job.directory.as_ref().map(PathBuf::from) {
+        return true;
+    }
     let me = crate::api::account_name(nix::unistd::geteuid().as_raw());
     me.is_ok_and(|me| job.owner.rsplit_once('@').is_some_and(|(name, _)| name == me.as_str()))
 }
@@ -55,7 +60,7 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
                 .with_context(|| format!("cannot create {}", directory.display()))?;
             directory
         }
-        (None, Some(directory)) if is_own(&job) => directory.into(),
+        (None, Some(directory)) if is_own(client, &job) => directory.into(),
         (None, _) => ".".into(),
     };
     let files = land(client, &job, &directory)
@@ -110,7 +115,7 @@ async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Res
     lander.finish()?;
     bar.finish_and_clear();
     lander.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {}: {remark}", job.id)));
-    if is_own(job) {
+    if is_own(client, job) {
         let ranges: Vec<String> =
             indices.ranges().map(|range| format!("{}-{}", range.start(), range.end())).collect();
         for some in ranges.chunks(RANGES_MAX) {

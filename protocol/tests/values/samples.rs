@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use gridmoot_protocol::{
     codec::{self, Enveloped},
+    continuity::Stamp,
     files::{Blob, Entry, Manifest, Source},
     ids::{AttemptId, JobId, ShapeId},
     membership::{Founding, Invitation, Terms},
-    continuity::Stamp,
     message::{Body, Message, Request, ToHost, ToOrigin},
     outcome::{ElementResult, Report},
     resources::{CPUS, Resources},
