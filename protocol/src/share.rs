@@ -137,7 +137,7 @@ impl Share {
         environments.sort_by_key(|environment| &environment.each.quantities);
         for environment in environments {
             match environment.fit(&needs.resources, needs.layout, self.spans_machines) {
-                Ok(fit) if guest => return self.check_lent(&fit.grant).map(|()| fit),
+                Ok(fit) if guest => return self.within_lent(fit, needs),
                 Ok(fit) => return Ok(fit),
                 Err(reason) => misfit = reason,
             }
@@ -192,15 +192,21 @@ impl Share {
         }
     }
 
-    fn check_lent(&self, grant: &Quantities) -> Result<(), Misfit> {
-        let lent = self.lent();
-        match grant.iter().find(|(name, asked)| *asked > lent.get(name)) {
-            Some((name, asked)) => {
-                Err(Misfit::OverLent { name: name.to_owned(), asked, most: lent.get(name) })
-            }
-            None => Ok(()),
+    fn within_lent(&self, mut fit: Fit, needs: &Needs) -> Result<Fit, Misfit> {
+        let (lent, grant) = (self.lent(), &mut fit.grant);
+        if needs.resources.quantities.get(MEMORY) == 0 {
+            grant.set(MEMORY, grant.get(MEMORY).min(memory_for(grant.get(CPUS), &lent)));
         }
+        if let Some((name, asked)) = grant.iter().find(|(name, asked)| *asked > lent.get(name)) {
+            return Err(Misfit::OverLent { name: name.to_owned(), asked, most: lent.get(name) });
+        }
+        Ok(fit)
     }
+}
+
+/// The fair part of `whole`'s memory for this many of its CPUs.
+fn memory_for(cpus: u64, whole: &Quantities) -> u64 {
+    (whole.get(MEMORY) / whole.get(CPUS).max(1) / MEBIBYTE * MEBIBYTE).saturating_mul(cpus)
 }
 
 /// Rounded down. Memory is capped too, or one guest on one CPU could shut the site's own users out.
@@ -251,8 +257,7 @@ impl Environment {
         }
         let mut grant = wanted.quantities.clone();
         if grant.get(MEMORY) == 0 {
-            let per_cpu = has.get(MEMORY) / has.get(CPUS).max(1) / MEBIBYTE * MEBIBYTE;
-            grant.set(MEMORY, per_cpu.saturating_mul(grant.get(CPUS)));
+            grant.set(MEMORY, memory_for(grant.get(CPUS), has));
         }
         Ok(Fit { grant, machines })
     }

@@ -2,53 +2,18 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
     os::unix::fs::{DirBuilderExt, MetadataExt, chown},
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::Command,
 };
 
-use gridmoot_testbed::{Bed, Ran, Site};
+use gridmoot_testbed::{Bed, Ran, Site, machine::Machine};
 
 // Accounts that every Debian has.
 const DAEMON: u32 = 1;
 const BIN: u32 = 2;
 const SYS: u32 = 3;
 const NOBODY: u32 = 65534;
-
-/// Network and mount namespaces, which last as long as this does.
-struct Machine(Child);
-
-impl Machine {
-    fn new() -> Self {
-        let mut holder = Command::new("unshare");
-        holder.args(["--net", "--mount", "sh", "-c", "ip link set lo up && echo ready && exec cat"]);
-        let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        assert_eq!(said.expect("it needs root and iproute2").unwrap(), "ready");
-        Self(holder)
-    }
-
-    fn launcher(&self, account: u32) -> Vec<String> {
-        let enter = format!("nsenter --target {} --net --mount", self.0.id());
-        let switch = format!("setpriv --reuid {account} --regid {account} --clear-groups");
-        format!("{enter} {switch}").split(' ').map(str::to_owned).collect()
-    }
-
-    fn shell(&self, account: u32, script: &str) -> Ran {
-        let launcher = self.launcher(account);
-        let mut command = Command::new(&launcher[0]);
-        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
-        Ran::of(command.args(&launcher[1..]).args(["sh", "-ec", script]))
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
-        let _ = self.0.wait();
-    }
-}
 
 /// A node that is not root on one machine, and its users on another.
 struct Cluster<'a> {
@@ -61,8 +26,8 @@ struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     fn start(bed: &'a Bed, manager_settings: &str) -> Self {
-        let (first, second) = (Machine::new(), Machine::new());
-        first.shell(0, &format!("ip link add wire type veth peer name wire netns {}", second.0.id())).ok();
+        let (first, second) = (Machine::boot(), Machine::boot());
+        first.shell(0, &format!("ip link add wire type veth peer name wire netns {}", second.pid())).ok();
         for (machine, ip) in [(&first, "192.0.2.1"), (&second, "192.0.2.2")] {
             machine.shell(0, &format!("ip address add {ip}/24 dev wire; ip link set wire up")).ok();
         }

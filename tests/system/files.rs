@@ -160,3 +160,15 @@ fn each_element_gets_a_fresh_directory() {
                   mkdir -p .left/deep; chmod 0 .left; touch /tmp/left /dev/shm/left done; echo dirty >input";
     home.run("--array 1-40 --input input --output done", script).ok();
 }
+
+#[test]
+fn a_failed_job_replaces_no_file_and_no_job_replaces_a_read_only_one() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(1);
+    ["good", "locked", "stale"].iter().for_each(|name| home.write(name, "old"));
+    fs::set_permissions(home.work.join("locked"), std::os::unix::fs::PermissionsExt::from_mode(0o444))
+        .unwrap();
+    home.run("", "sort forgotten >good").complains(&["good is kept because the job did not succeed"]);
+    home.run("", "printf new | tee locked stale").ok();
+    assert_eq!(["good", "locked", "stale"].map(|name| home.read(name)), ["old", "old", "new"]);
+}

@@ -166,3 +166,26 @@ fn what_a_job_leaves_running_dies_with_it() {
         processes_naming(bed.path("shared/never").to_str().unwrap()).is_empty()
     });
 }
+
+#[test]
+fn a_key_that_belongs_to_another_job_is_refused() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).start();
+    home.write("data", "1");
+    home.run("--key k --input data", "cat data").ok();
+    home.run("--key k --input data", "exit 5").complains(&["differs from this one"]);
+    home.write("data", "1");
+    assert_eq!(home.run("--key k --input data", "cat data").ok(), "1");
+    home.write("data", "2");
+    home.run("--key k --input data", "cat data").complains(&["differs from this one"]);
+}
+
+#[test]
+fn no_element_finds_anothers_shared_memory() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).start();
+    assert_eq!(
+        home.run("--array 1-20", "ipcmk -M 1000 >/dev/null; ipcs -m | grep -c ^0x").ok(),
+        ["1"; 20].join("\n")
+    );
+}

@@ -130,8 +130,8 @@ fn every_command_works_from_the_spool_alone() {
     assert_eq!(Ran::finish(following).ok(), "a\nb");
     cluster.site.await_state(&job, "succeeded");
     assert!(!cluster.site.work.join("x").exists(), "the node wrote a remote caller's output");
-    cluster.cli(&format!("fetch {job} --into elsewhere")).ok();
     cluster.cli(&format!("wait {job}")).ok();
+    cluster.cli(&format!("fetch {job} --into elsewhere")).ok();
     assert_eq!([cluster.site.read("elsewhere/x"), cluster.site.read("x")], ["b\n", "b\n"]);
 
     let doomed = Ran::of(&mut cluster.job("submit", &bed.hold_at("never"))).ok();
@@ -316,6 +316,7 @@ fn the_spool_shows_only_its_contact_and_takes_only_proofs() {
         let expected = match path.file_name().unwrap().to_str().unwrap() {
             "contact.json" => 0o644,
             "proofs" => 0o1733,
+            "site" => 0o600,
             _ => 0o700,
         };
         assert_eq!(mode(&path), expected, "{path:?}");

@@ -1,6 +1,8 @@
 //! The whole product, as real node processes on loopback. These need no batch system and no root.
 
+mod admin;
 mod api;
+mod backups;
 mod confinement;
 mod crashes;
 mod files;
@@ -10,3 +12,5 @@ mod login_nodes;
 mod membership;
 mod messages;
 mod placement;
+mod silence;
+mod storage;

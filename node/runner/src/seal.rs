@@ -130,3 +130,64 @@ fn last_words(directory: &AttemptDirectory) -> Option<String> {
     let log = fs::read(directory.runner_log()).ok()?;
     String::from_utf8_lossy(&log).lines().rfind(|line| !line.trim().is_empty()).map(brief)
 }
+
+#[cfg(test)]
+mod tests {
+    use gridmoot_protocol::outcome::LogStream;
+
+    use super::*;
+    use crate::journal::Journal;
+
+    fn attempt() -> (tempfile::TempDir, AttemptDirectory, IndexSet) {
+        let root = tempfile::tempdir().unwrap();
+        let directory = AttemptDirectory(root.path().to_owned());
+        (root, directory, "4-6".parse().unwrap())
+    }
+
+    #[test]
+    fn of_a_start_and_a_withdrawal_that_race_exactly_one_wins() {
+        for _ in 0..50 {
+            let (_root, directory, _) = attempt();
+            let (started, withdrawn) = std::thread::scope(|scope| {
+                let runner = scope.spawn(|| directory.claim(0, Claimant::Runner).unwrap());
+                let withdrawn = directory.stop(&IndexSet::default()).unwrap();
+                (runner.join().unwrap(), withdrawn)
+            });
+            assert_ne!(started, withdrawn);
+        }
+    }
+
+    #[test]
+    fn a_runner_that_comes_after_the_seal_starts_nothing() {
+        let (_root, directory, indices) = attempt();
+        assert!(matches!(seal(&directory, &indices), Ok(Sealing::Done(report)) if report.results.is_empty()));
+        assert!(!directory.claim(0, Claimant::Runner).unwrap());
+    }
+
+    #[test]
+    fn a_dead_runner_leaves_what_it_packed_one_lost_element_and_the_rest_unstarted() {
+        let (_root, directory, indices) = attempt();
+        (0..2).for_each(|position| assert!(directory.claim(position, Claimant::Runner).unwrap()));
+        let packed = Entry::Packed(ElementResult::bare(4, Ending::Exited(0)), Blob::of(b""));
+        Journal::create(&directory.journal()).unwrap().append(&packed).unwrap();
+        fs::write(directory.log(5, LogStream::Stdout), "so far").unwrap();
+
+        assert!(matches!(seal(&directory, &indices), Ok(Sealing::Unfinished(_))));
+        let report = salvage(&directory, &indices).unwrap();
+        assert!(
+            matches!(&report.results[..], [first, second] if first.ending.is_success() && second.ending.is_mishap())
+        );
+        assert_eq!(report.bundle, Some(Blob::of(b"so far")));
+        assert!(!directory.claim(2, Claimant::Runner).unwrap());
+    }
+
+    #[test]
+    fn a_success_whose_bundle_is_damaged_is_no_success() {
+        let (_root, directory, indices) = attempt();
+        directory.claim(0, Claimant::Runner).unwrap();
+        let packed = Entry::Packed(ElementResult::bare(4, Ending::Exited(0)), Blob::of(b"right"));
+        Journal::create(&directory.journal()).unwrap().append(&packed).unwrap();
+        fs::write(directory.bundle(), "wrong").unwrap();
+        assert!(matches!(salvage(&directory, &indices).unwrap().results[0].ending, Ending::Incomplete(_)));
+    }
+}

@@ -94,10 +94,7 @@ impl Origin {
             |recovery: &&mut Recovery| !recovery.has_heard(host) && recovery.page(host).0 == page.from;
         let Some(recovery) = self.recovery.as_mut().filter(expected) else { return };
         for recollection in page.attempts {
-            let job = recollection.attempt.job;
-            if self.jobs.contains_key(&job) || matches!(recollection.fate, Fate::Held { .. }) {
-                recovery.recollections.entry(job).or_default().push((host, recollection));
-            }
+            recovery.recollections.entry(recollection.attempt.job).or_default().push((host, recollection));
         }
         let whole = recovery.page(host).1 && page.whole;
         if let Some(next) = page.next.filter(|next| *next > page.from) {
@@ -150,12 +147,16 @@ impl Origin {
 
     /// A job that was submitted after the backup is taken back on, so that its results are not lost.
     fn adopt_unknown<R: Records>(&mut self, records: &R, now: Now, step: &mut Step) -> Result<(), R::Error> {
-        let mut recollections =
-            std::mem::take(&mut self.recovery.as_mut().expect("it is under way").recollections);
-        for (&id, heard) in &recollections {
-            if let Some((_, Recollection { fate: Fate::Held { spec: signed, .. }, .. })) = heard.first()
-                && !self.jobs.contains_key(&id)
-                && records.get::<Submitted>(&Table::Specs.key().job(id))?.is_none()
+        let all = std::mem::take(&mut self.recovery.as_mut().expect("it is under way").recollections);
+        let mut kept = BTreeMap::new();
+        for (id, heard) in all {
+            let known = self.jobs.contains_key(&id)
+                || records.get::<Submitted>(&Table::Specs.key().job(id))?.is_some();
+            let signed = heard.iter().find_map(|(_, recollection)| match &recollection.fate {
+                Fate::Held { spec, .. } => Some(spec),
+                Fate::Released { .. } => None,
+            });
+            if let Some(signed) = signed.filter(|_| !known)
                 && let Ok(spec) = signed.verify(self.federation)
                 && signed.signer() == self.me
                 && spec.id(self.me) == id
@@ -167,10 +168,16 @@ impl Origin {
                 record.remark(format!("it was recovered from its hosts after a restore: get its outputs with `gridmoot fetch {id}`"));
                 self.reckon(id, now);
             }
+            // What is said of an unknown job is kept too, since a later host may show that it lives.
+            if self
+                .jobs
+                .get(&id)
+                .map_or(!known, |job| matches!(job.record.hold, Some(Hold::Recalling { .. })))
+            {
+                kept.insert(id, heard);
+            }
         }
-        let recalling = |job: &Job| matches!(job.record.hold, Some(Hold::Recalling { .. }));
-        recollections.retain(|id, _| self.jobs.get(id).is_some_and(recalling));
-        self.recovery.as_mut().expect("it is under way").recollections = recollections;
+        self.recovery.as_mut().expect("it is under way").recollections = kept;
         Ok(())
     }
 

@@ -107,3 +107,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_named_outputs_or_else_no_dot_paths_come_home() {
+    let allowed = |named: &[&str], paths: [&str; 4]| {
+        let filter = gridmoot_protocol::files::OutputFilter::new(&Vec::from_iter(
+            named.iter().map(|name| name.parse().unwrap()),
+        ));
+        paths.map(|path| filter.allows(&path.parse().unwrap()))
+    };
+    assert_eq!(allowed(&[], ["a/b", ".bashrc", ".ssh/keys", "a/.b"]), [true, false, false, false]);
+    assert_eq!(
+        allowed(&["out", "*.log"], ["out/.a", "x.log", ".x.log", "other"]),
+        [true, true, false, false]
+    );
+}

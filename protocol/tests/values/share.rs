@@ -76,11 +76,12 @@ fn a_job_may_ask_for_the_time_limit_and_no_more() {
 }
 
 #[test]
-fn lending_rounds_down_and_caps_only_cpus_and_gpus() {
+fn lending_rounds_down_and_caps_memory_too() {
     for (percent, cpus, gpus) in [(0, 0, 0), (2, 0, 0), (33, 13, 0), (50, 20, 1), (100, 40, 3)] {
         assert_eq!(
             share(percent).lent(),
-            resources(&[(CPUS, cpus), (GPUS, gpus), (MEMORY, 144 * GIB)]).quantities
+            resources(&[(CPUS, cpus), (GPUS, gpus), (MEMORY, 144 * GIB * u64::from(percent) / 100)])
+                .quantities
         );
     }
 }
@@ -127,5 +128,35 @@ fn a_job_waits_for_unknown_machines_but_not_for_none() {
 fn absurd_amounts_do_not_overflow() {
     let each = resources(&[(CPUS, u64::MAX), (MEMORY, u64::MAX)]);
     let share = Share { environments: vec![Environment { machines: u32::MAX, each }; 2], ..share(100) };
-    assert!(matches!(share.fit(&needs(&[(CPUS, u64::MAX)]), GUEST), Err(Misfit::OverLent { .. })));
+    assert_eq!(share.fit(&needs(&[(CPUS, u64::MAX)]), GUEST).unwrap().get(CPUS), u64::MAX);
+}
+
+#[test]
+fn a_job_names_its_queue_or_its_manager_or_both() {
+    let name = share(0).name;
+    let fit = |choice: String| {
+        share(0).fit(&Needs { share: choice.parse().unwrap(), ..needs(&[(CPUS, 1)]) }, OWN).is_ok()
+    };
+    assert_eq!([name.to_string(), name.queue.to_string(), format!("@{}", name.manager)].map(fit), [true; 3]);
+    assert_eq!(["other".to_owned(), format!("{}@other", name.queue)].map(fit), [false; 2]);
+}
+
+#[test]
+fn tasks_spread_over_the_fewest_machines_and_only_where_they_may() {
+    let environments = vec![Environment { machines: 3, each: resources(&[(CPUS, 8), (GPUS, 1)]) }];
+    let place = |spans_machines, wanted: &[_], tasks, machines| {
+        let needs = Needs { layout: gridmoot_protocol::spec::Layout { tasks, machines }, ..needs(wanted) };
+        Share { spans_machines, environments: environments.clone(), ..share(0) }
+            .place(&needs, OWN)
+            .map(|fit| fit.machines)
+    };
+    assert_eq!(place(true, &[(CPUS, 8)], 8, None), Ok(1));
+    assert_eq!(place(true, &[(CPUS, 15)], 5, None), Ok(3));
+    assert_eq!(place(true, &[(CPUS, 2), (GPUS, 2)], 2, None), Ok(2));
+    assert_eq!(place(true, &[(CPUS, 4)], 4, Some(4)), Err(Misfit::Machines { asked: 4, most: 3 }));
+    assert_eq!(place(false, &[(CPUS, 2)], 2, Some(2)), Err(Misfit::OneMachine(2)));
+    assert_eq!(
+        place(true, &[(CPUS, 9)], 1, None),
+        Err(Misfit::Quantity { name: CPUS.into(), asked: 9, most: 8 })
+    );
 }

@@ -24,6 +24,8 @@ pub struct Faults {
     pub crashes: f64,
     pub batch: f64,
     pub failing_jobs: bool,
+    /// Every advert lapses.
+    pub no_gossip: bool,
 }
 
 type Mishap = (&'static str, fn(&mut World, usize));
@@ -107,6 +109,7 @@ impl World {
             crashes: odds(0.05),
             batch: odds(0.2),
             failing_jobs: true,
+            no_gossip: false,
         };
         let mut world = Self::new(rng.u64(..), &sites);
         world.faults = faults;
@@ -170,6 +173,11 @@ impl World {
         record.may_repeat |= rerun;
         let (origin, hosts) = (record.origin, hosts.iter().map(|host| self.nodes[*host].member.id).collect());
         self.tell(origin, Event::Origin(OriginEvent::Abandon { job, hosts, rerun }));
+    }
+
+    /// Has a batch system's other users take this many CPUs.
+    pub fn occupy(&mut self, site: usize, cpus: u64) {
+        self.nodes[site].cluster.busy = cpus;
     }
 
     fn free_disk(&mut self, site: usize) {

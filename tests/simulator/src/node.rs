@@ -287,7 +287,7 @@ impl World {
         let peer = Peer {
             member: member.clone(),
             shares: advertised.clone(),
-            reachable: self.can_talk(site, other),
+            reachable: self.can_talk(site, other) && !self.faults.no_gossip,
         };
         self.tell(site, Event::Peer(peer));
     }

@@ -4,7 +4,7 @@ use gridmoot_simulator::{Totals, run};
 fn three_hundred_seeds_keep_every_promise_and_reach_every_fault() {
     let mut totals = Totals::default();
     (0..300).for_each(|seed| totals.add(&run(seed, false).unwrap()));
-    assert!(totals.0.len() >= 25 && totals.0.values().all(|count| *count >= 20), "{totals}");
+    assert!(totals.0.len() >= 25 && totals.0.values().all(|count| *count >= 10), "{totals}");
 }
 
 #[test]

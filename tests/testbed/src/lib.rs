@@ -2,9 +2,11 @@
 
 mod bed;
 pub mod cluster;
+pub mod machine;
 mod ran;
 mod site;
 pub mod stories;
+pub mod volume;
 mod witness;
 
 use std::{

@@ -150,6 +150,16 @@ impl Site<'_> {
         }
     }
 
+    /// SIGSTOP or SIGCONT. To other sites, a frozen node is one behind a partition.
+    pub fn freeze(&self, frozen: bool) {
+        use nix::sys::signal::{Signal, kill};
+        kill(
+            nix::unistd::Pid::from_raw(self.pid() as i32),
+            if frozen { Signal::SIGSTOP } else { Signal::SIGCONT },
+        )
+        .unwrap();
+    }
+
     pub fn restart(&self) {
         self.kill();
         self.start();

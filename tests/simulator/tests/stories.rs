@@ -1,0 +1,145 @@
+//! One behaviour at a time, on a clock that the test controls. Site 0 is the origin.
+
+use std::time::Duration;
+
+use gridmoot_protocol::{ids::JobId, origin::JobState};
+use gridmoot_simulator::{JobPlan, SitePlan, World};
+
+const SUBMITS: SitePlan = SitePlan { cpus: 0, lend_percent: 0, queues: false, pool_accounts: 0 };
+const CLUSTER: SitePlan = SitePlan { cpus: 2, lend_percent: 100, queues: true, pool_accounts: 0 };
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn world(sites: &[SitePlan]) -> World {
+    let mut world = World::new(1, sites);
+    world.run_for(seconds(5));
+    world
+}
+
+fn job(takes: u64) -> JobPlan {
+    JobPlan {
+        user: "ada",
+        elements: 1,
+        cpus: 1,
+        each_takes: seconds(takes),
+        only_at: Vec::new(),
+        lease_seconds: None,
+    }
+}
+
+fn state_after(world: &mut World, span: u64, job: JobId) -> JobState {
+    world.run_for(seconds(span));
+    world.view(job).unwrap().state()
+}
+
+#[test]
+fn an_idle_site_is_chosen_over_a_busy_one() {
+    for (busy, idle) in [(1, 2), (2, 1)] {
+        let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+        world.occupy(busy, 2);
+        world.run_for(seconds(3));
+        let id = world.submit(0, &job(1));
+        assert_eq!(
+            (state_after(&mut world, 5, id), world.starts(id)),
+            (JobState::Succeeded, vec![vec![idle]])
+        );
+    }
+}
+
+#[test]
+fn a_queued_job_moves_to_a_site_that_frees_only_once_its_host_has_given_it_back() {
+    let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+    world.occupy(1, 2);
+    world.run_for(seconds(3));
+    // Site 2 fills up before it can say so.
+    world.occupy(2, 2);
+    let id = world.submit(0, &job(1));
+    assert_eq!(state_after(&mut world, 5, id), JobState::Queued);
+    world.partition(0, 2, true);
+    world.occupy(1, 0);
+    assert_eq!(state_after(&mut world, 600, id), JobState::Queued);
+    world.mend(0, 2);
+    assert_eq!((state_after(&mut world, 30, id), world.starts(id)), (JobState::Succeeded, vec![vec![1]]));
+}
+
+#[test]
+fn a_job_that_starts_before_its_withdrawal_arrives_stays() {
+    let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+    world.occupy(1, 2);
+    world.run_for(seconds(3));
+    world.occupy(2, 2);
+    let id = world.submit(0, &job(100));
+    assert_eq!(state_after(&mut world, 5, id), JobState::Queued);
+    world.partition(0, 2, true);
+    world.occupy(1, 0);
+    world.run_for(seconds(30));
+    world.occupy(2, 0);
+    world.run_for(seconds(5));
+    world.heal_and_settle();
+    assert_eq!((state_after(&mut world, 0, id), world.starts(id)), (JobState::Succeeded, vec![vec![2]]));
+}
+
+#[test]
+fn a_day_of_silence_starts_no_second_copy() {
+    let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+    let id = world.submit(0, &job(60));
+    assert_eq!(state_after(&mut world, 3, id), JobState::Running);
+    let host = world.starts(id)[0][0];
+    world.crash(host);
+    world.crash(3 - host);
+    world.run_for(seconds(86_400));
+    world.start(3 - host);
+    assert_eq!(state_after(&mut world, 600, id), JobState::Running);
+    world.heal_and_settle();
+    assert_eq!((state_after(&mut world, 0, id), world.starts(id)), (JobState::Succeeded, vec![vec![host]]));
+}
+
+#[test]
+fn with_all_gossip_lost_after_placement_status_cancel_and_results_still_work() {
+    let mut world = world(&[SUBMITS, CLUSTER]);
+    let (kept, doomed) = (world.submit(0, &job(200)), world.submit(0, &job(9000)));
+    world.run_for(seconds(3));
+    world.faults.no_gossip = true;
+    assert_eq!(state_after(&mut world, 120, kept), JobState::Running);
+    world.cancel(doomed, [0].into_iter().collect());
+    assert_eq!(state_after(&mut world, 10, doomed), JobState::Cancelled);
+    assert_eq!(state_after(&mut world, 200, kept), JobState::Succeeded);
+}
+
+#[test]
+fn guests_in_a_busy_queue_do_not_keep_the_sites_own_users_out_of_it() {
+    let mut world = world(&[SUBMITS, CLUSTER]);
+    world.occupy(1, 2);
+    let guests = world.submit(0, &JobPlan { elements: 4, ..job(100) });
+    assert_eq!(state_after(&mut world, 10, guests), JobState::Queued);
+    let own = world.submit(1, &JobPlan { cpus: 2, ..job(1) });
+    assert_eq!(state_after(&mut world, 5, own), JobState::Queued);
+}
+
+#[test]
+fn users_take_turns_at_a_pool_of_one_account() {
+    let mut world = world(&[SUBMITS, SitePlan { pool_accounts: 1, ..CLUSTER }]);
+    let first = world.submit(0, &job(30));
+    world.run_for(seconds(2));
+    let second = world.submit(0, &JobPlan { user: "bo", ..job(1) });
+    assert_eq!(state_after(&mut world, 20, second), JobState::Waiting);
+    assert_eq!([first, second].map(|id| state_after(&mut world, 30, id)), [JobState::Succeeded; 2]);
+}
+
+#[test]
+fn an_origin_that_is_rolled_back_unannounced_repeats_nothing() {
+    let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+    let id = world.submit(0, &JobPlan { elements: 40, ..job(15) });
+    world.run_for(seconds(20));
+    world.back_up(0);
+    world.run_for(seconds(60));
+    world.restore(0, false, true);
+    world.partition(0, 1, true);
+    world.start(0);
+    world.run_for(seconds(100));
+    assert!(world.view(id).unwrap().notes.iter().any(|note| note.contains("still to report: site1")));
+    world.heal_and_settle();
+    assert!(world.starts(id).iter().all(|starts| starts.len() == 1));
+}

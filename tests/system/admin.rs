@@ -1,0 +1,145 @@
+//! An admin's orders on a running site.
+
+use gridmoot_testbed::{Bed, await_that};
+use serde_json::json;
+
+#[test]
+fn a_drained_site_finishes_what_runs_and_takes_no_more_until_it_resumes() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(2);
+    let running = home.submit("", &bed.hold_at("go"));
+    bed.await_starts(1);
+    away.cli("drain nowhere").complains(&["no share nowhere", "default@local"]);
+    away.cli("drain --reason maintenance").ok();
+    away.restart();
+    let waiting = home.submit("", &bed.mark_start());
+    home.await_word(&waiting, "its admin has drained it (maintenance)");
+    bed.open("go");
+    home.wait(&running).ok();
+    assert_eq!(bed.start_sites().len(), 1);
+    assert_eq!(away.cli("resume --json").json()["drained"], json!([]));
+    home.wait(&waiting).ok();
+}
+
+#[test]
+fn shares_of_one_manager_have_their_own_policies_and_one_set_of_cpus() {
+    let bed = Bed::default();
+    let shares = "[[manager.share]]\nqueue = 'small'\nmax_cpus = 1\n\
+                  [[manager.share]]\nqueue = 'wide'\nmax_time = '1h'\n\
+                  [[manager.share]]\nqueue = 'ours'\nusers = ['away']";
+    let (home, away) =
+        (bed.site("home").slots(0).start(), bed.site("away").slots(2).manager_setting(shares).start());
+    bed.await_mesh(&[&home, &away]);
+    home.run("--queue small@local --cpus 2", "true").complains(&["allows 1 CPU for a job"]);
+    home.run("--queue ours", "true").complains(&["is not open to"]);
+    home.run("--queue large", "true").complains(&["has no queue large", "wide@local"]);
+    away.run("--queue ours", "true").ok();
+
+    let wide = home.submit("--cpus 2", &bed.hold_at("go"));
+    bed.await_starts(1);
+    let small = home.submit("--queue small", &bed.mark_start());
+    await_that("no CPU to be free", || home.peer("away")["shares"][1]["free"]["cpus"] == 0);
+    assert_eq!(home.status(&small)["state"], "waiting");
+    away.cli("drain wide").ok();
+    bed.open("go");
+    home.wait(&format!("{wide} {small}")).ok();
+    let used = away.cli("audit --json --user home").json();
+    assert_eq!([&used[0]["share"], &used[1]["share"]], ["wide@local", "small@local"]);
+}
+
+#[test]
+fn a_ban_stops_a_users_jobs_and_turns_the_next_away() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(1);
+    let running = home.submit("", &bed.hold_at("never"));
+    bed.await_starts(1);
+    let user = home.status(&running)["owner"].as_str().unwrap().to_owned();
+    away.cli("ban someone@elsewhere").complains(&["no site named elsewhere"]);
+    away.cli(&format!("ban {user}")).ok();
+    home.wait(&running).complains(&["stopped at its host"]);
+    let next = home.submit("", "true");
+    home.await_word(&next, &format!("its admin has banned {user}"));
+    away.run("", "true").ok();
+    away.cli(&format!("unban {user}")).ok();
+    home.wait(&next).ok();
+
+    home.cli("ban away").ok();
+    home.run("", "true").complains(&["away is banned by this site's admin"]);
+    home.cli(&format!("ban {user}")).ok();
+    home.run("", "true").complains(&["has banned"]);
+}
+
+#[test]
+fn a_revoked_site_is_shut_out_even_by_a_member_that_was_down() {
+    let bed = Bed::default();
+    let [founder, rogue, up, down] =
+        ["founder", "rogue", "up", "down"].map(|name| bed.site(name).slots(1).start());
+    bed.await_mesh(&[&founder, &rogue, &up, &down]);
+    rogue.submit("--site up", &bed.hold_at("never"));
+    bed.await_starts(1);
+    down.kill();
+    up.cli("revoke rogue").complains(&["only the federation's admin site, founder"]);
+    founder.cli("revoke founder").complains(&["cannot be revoked"]);
+    founder.cli("revoke rogue").ok();
+
+    up.await_peer("rogue", "revoked");
+    up.await_empty_spool();
+    founder.kill();
+    down.start();
+    down.await_peer("rogue", "revoked");
+    rogue.restart();
+    await_that("a refusal at the door", || rogue.log().contains("may have been revoked"));
+    assert_eq!([&rogue.peer("up")["state"], &rogue.peer("down")["state"]], ["unreachable"; 2]);
+    up.run("--site rogue", "true").complains(&["is no longer a member"]);
+    up.run("--site down", "true").ok();
+}
+
+#[test]
+fn the_site_says_whose_jobs_and_which_files_may_leave() {
+    let bed = Bed::default();
+    let rule = format!("export.except_paths = [{:?}]", bed.path("home-work/data/patients"));
+    let (home, away) = (
+        bed.site("home").slots(1).setting(&rule).start(),
+        bed.site("away").slots(2).setting("export.users = ['someone']").start(),
+    );
+    bed.await_mesh(&[&home, &away]);
+    home.write("data/patients/list", "");
+    home.write("public", "");
+    std::os::unix::fs::symlink("data/patients/list", home.work.join("alias")).unwrap();
+    for input in ["data/patients/list", "data", "alias"] {
+        home.run(&format!("--site away --input {input}"), "true")
+            .complains(&["data/patients may not leave this site"]);
+    }
+    home.run("--cpus 2 --input data", "true").complains(&["no site can ever run", "may not leave"]);
+    assert_eq!(home.run("--input data", "echo $GRIDMOOT_SITE").ok(), "home");
+    home.run("--site away --input public", "true").ok();
+    away.run("--site home", "true").complains(&["jobs may not leave this site"]);
+}
+
+#[test]
+fn both_sites_hold_a_hundred_records_with_equal_totals_across_restarts() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(4);
+    home.write("data", "12345");
+    let job = home.submit("--array 1-100 --input data", &format!("{}; sleep 0.1; echo", bed.mark_start()));
+    for (round, site) in [&away, &home, &away].into_iter().enumerate() {
+        bed.await_starts(25 * (round + 1));
+        site.restart();
+    }
+    home.wait(&job).ok();
+    let (elements, audit) =
+        (home.cli(&format!("status --elements --json {job}")).json(), away.cli("audit --json").json());
+    let sum = |list: &serde_json::Value, name: &str| {
+        list.as_array().unwrap().iter().map(|entry| entry[name].as_f64().unwrap()).sum::<f64>()
+    };
+    assert_eq!(
+        (elements.as_array().unwrap().len(), sum(&audit, "elements_run"), sum(&audit, "result_bytes")),
+        (100, 100.0, 100.0)
+    );
+    assert!((sum(&elements, "wall_seconds") - sum(&audit, "wall_seconds")).abs() < 1e-6);
+    let first = &audit[0];
+    assert_eq!(
+        [&first["user"], &first["job"], &first["input_files"], &first["input_bytes"]],
+        [&home.status(&job)["owner"], &json!(job), &json!(1), &json!(5)]
+    );
+}
