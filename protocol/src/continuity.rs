@@ -45,6 +45,8 @@ enveloped!(Heard, Heard, version 1, max KIB);
 pub(crate) struct Continuity {
     pub stamp: Stamp,
     heard: BTreeMap<SiteId, Stamp>,
+    /// Each peer's generation, as the store had it at this start.
+    pub heard_at_start: BTreeMap<SiteId, u64>,
     unsaved: BTreeSet<SiteId>,
 }
 
@@ -65,6 +67,7 @@ impl Continuity {
         let heard = records.all::<Heard>(&Table::Heard.key())?;
         Ok(Self {
             stamp: Stamp { boot, began, generation: began },
+            heard_at_start: heard.iter().map(|Heard(site, stamp)| (*site, stamp.generation)).collect(),
             heard: heard.into_iter().map(|Heard(site, stamp)| (site, stamp)).collect(),
             unsaved: BTreeSet::new(),
         })

@@ -136,7 +136,7 @@ impl Site {
         self.continuity.leap(known_generation);
         self.step.batch.remove(restored_key());
         self.step.effects.push(Effect::Restored);
-        self.origin.recover(now, &mut self.step);
+        self.origin.recover(self.continuity.heard_at_start.clone(), now, &mut self.step);
         self.host.recover(self.continuity.stamp.began, &mut self.step);
     }
 

@@ -4,7 +4,6 @@ use std::{
     fs,
     os::unix::fs::{DirBuilderExt, MetadataExt, chown},
     path::PathBuf,
-    process::Command,
 };
 
 use gridmoot_testbed::{Bed, Ran, Site, machine::Machine};

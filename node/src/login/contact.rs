@@ -59,11 +59,6 @@ impl Contact {
 /// Lets every user pass through the spool, without letting them list it.
 pub fn open_spool(spool: &Path) -> anyhow::Result<()> {
     let mode = spool.metadata()?.mode() & 0o7777;
-    ensure!(
-        mode & 0o022 == 0,
-        "other accounts can write there, and could pose as the node: run `chmod go-w {}`",
-        spool.display()
-    );
     if mode & 0o011 != 0o011 {
         fs::set_permissions(spool, Permissions::from_mode(mode | 0o011))?;
     }

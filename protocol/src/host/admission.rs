@@ -76,7 +76,7 @@ impl Host {
             return;
         }
         let doubted = self.memory.may_have_lost(&award);
-        self.memory.see(from.id, award.sequence, doubted, step);
+        self.memory.see(from.id, award.sequence, step);
         self.market.use_lane(from.id, award.shape);
         let mut assignment = Assignment {
             attempt: award.attempt,

@@ -88,7 +88,7 @@ enveloped!(SeenAwards, SeenAwards, version 1, max 64 * KIB);
 struct Seen {
     /// Every award ever answered. These are the tombstones: a late copy of one starts nothing.
     awards: RangeInclusiveSet<u64>,
-    /// From this award on, each has its attempt or its receipt here.
+    /// From this award on, no receipt has been dropped.
     whole_from: u64,
 }
 
@@ -129,15 +129,12 @@ impl Memory {
         award.host_generation < self.restored_at
     }
 
-    pub fn see(&mut self, origin: SiteId, sequence: u64, doubted: bool, step: &mut Step) {
+    pub fn see(&mut self, origin: SiteId, sequence: u64, step: &mut Step) {
         let seen = self.of(origin);
         seen.awards.insert(sequence..=sequence);
         if seen.awards.len() > GAPS_MAX {
             let second = seen.awards.iter().nth(1).expect("there are many").clone();
             seen.awards.insert(0..=*second.start());
-        }
-        if !doubted && seen.whole_from == u64::MAX {
-            seen.whole_from = sequence;
         }
         self.save(origin, step);
     }
@@ -145,10 +142,6 @@ impl Memory {
     pub fn doubt(&mut self, generation: u64, step: &mut Step) {
         self.restored_at = generation;
         step.batch.put(restored_at_key(), &Counter(generation));
-        for origin in Vec::from_iter(self.seen.keys().copied()) {
-            self.of(origin).whole_from = u64::MAX;
-            self.save(origin, step);
-        }
     }
 
     pub fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
@@ -161,8 +154,7 @@ impl Memory {
     }
 
     fn of(&mut self, origin: SiteId) -> &mut Seen {
-        let whole_from = if self.restored_at == 0 { 0 } else { u64::MAX };
-        self.seen.entry(origin).or_insert_with(|| Seen { awards: RangeInclusiveSet::new(), whole_from })
+        self.seen.entry(origin).or_insert_with(|| Seen { awards: RangeInclusiveSet::new(), whole_from: 0 })
     }
 
     fn save(&mut self, origin: SiteId, step: &mut Step) {
@@ -204,10 +196,16 @@ impl Memory {
                     known.insert(sequence, Recollection { sequence, attempt, share, fate });
                 }
             }
-            let seen = self.of(origin);
+            let (restored_at, seen) = (self.restored_at, self.of(origin));
             let highest = seen.awards.last().map_or(0, |range| *range.end());
-            let mut page =
-                Recalled { from, attempts: Vec::new(), next: None, highest, whole: seen.whole_from <= from };
+            let mut page = Recalled {
+                from,
+                attempts: Vec::new(),
+                next: None,
+                highest,
+                whole: seen.whole_from <= from,
+                restored_at,
+            };
             let mut bytes = 0;
             for (sequence, recollection) in known {
                 if page.attempts.len() == RECALLED_MAX || bytes >= PAGE_BYTES {

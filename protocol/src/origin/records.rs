@@ -188,8 +188,13 @@ pub struct AwardsMade {
 
 enveloped!(AwardsMade, AwardsMade, version 1, max KIB);
 
-/// For each host, the first award whose fate a restored origin does not know. For others it is 1.
+/// Where a restored origin's knowledge of each host ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unsettled(pub BTreeMap<SiteId, u64>);
+pub struct Unsettled {
+    /// The first award whose fate it does not know. For a host that is not listed it is 1.
+    pub awards: BTreeMap<SiteId, u64>,
+    /// The last generation that it had heard of. A host restored since may have lost its records too.
+    pub generations: BTreeMap<SiteId, u64>,
+}
 
 enveloped!(Unsettled, Recovery, version 1, max 4 * MIB);

@@ -46,15 +46,19 @@ impl Recovery {
     }
 
     fn page(&self, host: SiteId) -> (u64, bool) {
-        self.pages.get(&host).copied().unwrap_or((self.unsettled.0.get(&host).copied().unwrap_or(1), true))
+        self.pages
+            .get(&host)
+            .copied()
+            .unwrap_or((self.unsettled.awards.get(&host).copied().unwrap_or(1), true))
     }
 }
 
 impl Origin {
-    pub(crate) fn recover(&mut self, now: Now, step: &mut Step) {
+    pub(crate) fn recover(&mut self, generations: BTreeMap<SiteId, u64>, now: Now, step: &mut Step) {
         let mut unsettled = self.recovery.take().map(|recovery| recovery.unsettled);
         let first_unknown = self.awards_at_start.iter().map(|(host, count)| (*host, count + 1));
-        let unsettled = unsettled.get_or_insert_with(|| Unsettled(first_unknown.collect()));
+        let unsettled =
+            unsettled.get_or_insert_with(|| Unsettled { awards: first_unknown.collect(), generations });
         let older = self.jobs.values_mut().filter(|job| job.record.number <= self.jobs_at_start);
         let mut held = Vec::new();
         for job in older {
@@ -63,7 +67,7 @@ impl Origin {
             }
             held.push(job.record.id);
             for Attempt { placed, .. } in job.attempts.values() {
-                unsettled.0.entry(placed.host).and_modify(|from| *from = placed.sequence.min(*from));
+                unsettled.awards.entry(placed.host).and_modify(|from| *from = placed.sequence.min(*from));
             }
         }
         held.into_iter().for_each(|job| self.reckon(job, now));
@@ -96,7 +100,8 @@ impl Origin {
         for recollection in page.attempts {
             recovery.recollections.entry(recollection.attempt.job).or_default().push((host, recollection));
         }
-        let whole = recovery.page(host).1 && page.whole;
+        let last_heard = recovery.unsettled.generations.get(&host).copied().unwrap_or(0);
+        let whole = recovery.page(host).1 && page.whole && page.restored_at <= last_heard;
         if let Some(next) = page.next.filter(|next| *next > page.from) {
             recovery.pages.insert(host, (next, whole));
             return self.recall(host, step);
