@@ -1,5 +1,6 @@
 //! The site file, `gridmoot.toml`.
 
+mod locator;
 mod manager;
 mod share;
 mod template;
@@ -11,7 +12,8 @@ use std::{
 };
 
 use gridmoot_protocol::ids::SiteName;
-pub use manager::{Driver, Local, Manager, Slurm};
+pub use locator::Locator;
+pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
 use serde::Deserialize;
 pub use share::Share;
 pub use template::Template;

@@ -1,6 +1,6 @@
 //! A `[[manager]]` of the site file: one batch system.
 
-use std::{collections::BTreeMap, ops::Range, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, num::NonZero, ops::Range, path::PathBuf, time::Duration};
 
 use gridmoot_protocol::{
     ids::Label,
@@ -9,7 +9,7 @@ use gridmoot_protocol::{
 use toml::Spanned;
 
 use super::{
-    ManagerKind, Share,
+    Locator, ManagerKind, Share,
     share::{WrittenShare, with_share_settings},
     value,
     words::AbsolutePath,
@@ -33,7 +33,7 @@ pub struct Manager {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Driver {
     Local(Local),
-    Slurm(Slurm),
+    Batch(Batch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,13 +45,36 @@ pub struct Local {
     pub resources: Resources,
 }
 
+/// A batch system that is driven through its commands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Slurm {
-    pub conf: Option<PathBuf>,
-    pub memory_per_cpu: bool,
+pub struct Batch {
+    pub system: System,
+    /// Where its commands are looked for before the node's `PATH`.
+    pub commands: Option<PathBuf>,
+    /// Which cluster the commands speak to.
+    pub locators: BTreeMap<Locator, String>,
     pub poll: Duration,
     pub command_timeout: Duration,
     pub grace: Duration,
+    /// The most jobs in one native array.
+    pub max_array: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum System {
+    Slurm { memory_per_cpu: bool },
+    HtCondor,
+    GridEngine(GridEngine),
+    Pbs,
+    Script(PathBuf),
+}
+
+/// Each site names these itself. What is left out is discovered.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GridEngine {
+    pub parallel_environment: Option<Label>,
+    pub memory_resource: Option<Label>,
+    pub gpu_resource: Option<Label>,
 }
 
 with_share_settings! {
@@ -66,11 +89,28 @@ with_share_settings! {
         gpus: Option<Parsed<Count>>,
         resources: Option<ResourceTable>,
 
-        slurm_conf: Option<Parsed<AbsolutePath>>,
-        memory_per_cpu: Option<bool>,
+        commands: Option<Parsed<AbsolutePath>>,
         poll: Option<Parsed<Span>>,
         command_timeout: Option<Parsed<Span>>,
         grace: Option<Parsed<Span>>,
+        max_array: Option<Parsed<NonZero<u32>>>,
+
+        slurm_conf: Option<Parsed<AbsolutePath>>,
+        memory_per_cpu: Option<bool>,
+
+        condor_config: Option<Parsed<AbsolutePath>>,
+
+        sge_root: Option<Parsed<AbsolutePath>>,
+        sge_cell: Option<Parsed<Label>>,
+        sge_qmaster_port: Option<Parsed<NonZero<u16>>>,
+        parallel_environment: Option<Parsed<Label>>,
+        memory_resource: Option<Parsed<Label>>,
+        gpu_resource: Option<Parsed<Label>>,
+
+        pbs_conf: Option<Parsed<AbsolutePath>>,
+        pbs_server: Option<Parsed<String>>,
+
+        script: Option<Parsed<AbsolutePath>>,
     }
 }
 
@@ -80,9 +120,13 @@ impl Manager {
     }
 
     pub fn kind(&self) -> ManagerKind {
-        match self.driver {
-            Driver::Local(_) => ManagerKind::Local,
-            Driver::Slurm(_) => ManagerKind::Slurm,
+        let Driver::Batch(batch) = &self.driver else { return ManagerKind::Local };
+        match batch.system {
+            System::Slurm { .. } => ManagerKind::Slurm,
+            System::HtCondor => ManagerKind::HtCondor,
+            System::GridEngine(_) => ManagerKind::GridEngine,
+            System::Pbs => ManagerKind::Pbs,
+            System::Script(_) => ManagerKind::Script,
         }
     }
 }
@@ -91,16 +135,15 @@ impl WrittenManager {
     pub fn check(&self, source: &Source, place: Range<usize>) -> Result<Manager, FileError> {
         let kind = self.kind.0;
         let error = |message: String| source.error(Some(place.clone()), message);
-        if let Some(setting) = self.setting_of_another_kind() {
-            return Err(error(format!("`{setting}` means nothing to a {kind} manager: remove it")));
-        }
         let defaults = self.share_settings(&Share::default()).map_err(error)?;
+        refuse_foreign(kind, self.particular_settings().chain(charging(&defaults))).map_err(error)?;
         let mut shares = BTreeMap::from_iter(value(&self.queue).map(|queue| (queue, defaults.clone())));
         for written in &self.share {
             let error = |message: String| source.error(Some(written.span()), message);
             let queue =
                 value(&written.get_ref().queue).ok_or_else(|| error("a share needs a `queue`".to_owned()))?;
             let share = written.get_ref().share_settings(&defaults).map_err(error)?;
+            refuse_foreign(kind, charging(&share)).map_err(error)?;
             if shares.insert(queue.clone(), share).is_some() {
                 return Err(error(format!("this manager lists the queue {queue} twice")));
             }
@@ -109,28 +152,64 @@ impl WrittenManager {
             name: value(&self.name).unwrap_or_else(|| kind.to_string().parse().expect("a plain word")),
             shares,
             defaults,
-            driver: match kind {
-                ManagerKind::Local => Driver::Local(self.local()),
-                ManagerKind::Slurm => Driver::Slurm(self.slurm()),
-            },
+            driver: self.driver().map_err(error)?,
         })
     }
 
-    fn setting_of_another_kind(&self) -> Option<&'static str> {
-        use ManagerKind::{Local, Slurm};
-        let settings = [
-            ("slots", Local, self.slots.is_some()),
-            ("memory", Local, self.memory.is_some()),
-            ("gpus", Local, self.gpus.is_some()),
-            ("resources", Local, self.resources.is_some()),
-            ("account", Slurm, self.account.is_some()),
-            ("slurm_conf", Slurm, self.slurm_conf.is_some()),
-            ("memory_per_cpu", Slurm, self.memory_per_cpu.is_some()),
-            ("poll", Slurm, self.poll.is_some()),
-            ("command_timeout", Slurm, self.command_timeout.is_some()),
-            ("grace", Slurm, self.grace.is_some()),
+    /// The settings written here that only some kinds can honour.
+    fn particular_settings(&self) -> impl Iterator<Item = Particular> {
+        use ManagerKind::{GridEngine, Local, Script, Slurm};
+        let settings: [(&str, &[ManagerKind], bool); _] = [
+            ("slots", &[Local], self.slots.is_some()),
+            ("memory", &[Local], self.memory.is_some()),
+            ("gpus", &[Local], self.gpus.is_some()),
+            ("resources", &[Local], self.resources.is_some()),
+            ("commands", BATCH_KINDS, self.commands.is_some()),
+            ("poll", BATCH_KINDS, self.poll.is_some()),
+            ("command_timeout", BATCH_KINDS, self.command_timeout.is_some()),
+            ("grace", BATCH_KINDS, self.grace.is_some()),
+            ("max_array", BATCH_KINDS, self.max_array.is_some()),
+            ("memory_per_cpu", &[Slurm], self.memory_per_cpu.is_some()),
+            ("parallel_environment", &[GridEngine], self.parallel_environment.is_some()),
+            ("memory_resource", &[GridEngine], self.memory_resource.is_some()),
+            ("gpu_resource", &[GridEngine], self.gpu_resource.is_some()),
+            ("script", &[Script], self.script.is_some()),
         ];
-        settings.into_iter().find(|(_, kind, set)| *set && *kind != self.kind.0).map(|(name, ..)| name)
+        let written = settings.into_iter().filter_map(|(name, kinds, set)| set.then_some((name, kinds)));
+        let locators = self.locators().into_keys().map(|locator| (locator.setting, locator.kind));
+        let locators = locators.map(|(name, kind)| (name, vec![kind]));
+        written.map(|(name, kinds)| (name, kinds.to_vec())).chain(locators)
+    }
+
+    fn driver(&self) -> Result<Driver, String> {
+        let system = match self.kind.0 {
+            ManagerKind::Local => return Ok(Driver::Local(self.local())),
+            ManagerKind::Slurm => System::Slurm { memory_per_cpu: self.memory_per_cpu.unwrap_or(false) },
+            ManagerKind::HtCondor => System::HtCondor,
+            ManagerKind::GridEngine => System::GridEngine(GridEngine {
+                parallel_environment: value(&self.parallel_environment),
+                memory_resource: value(&self.memory_resource),
+                gpu_resource: value(&self.gpu_resource),
+            }),
+            ManagerKind::Pbs => System::Pbs,
+            ManagerKind::Script => System::Script(
+                value(&self.script).ok_or("a script manager needs `script`, the program's path")?.0,
+            ),
+        };
+        let span = |written: &Option<Parsed<Span>>, seconds| {
+            value(written).map_or(Duration::from_secs(seconds), |span| span.0)
+        };
+        // Slurm's default limit, and the lowest of the four. A script need not know arrays.
+        let max_array = if matches!(system, System::Script(_)) { 1 } else { 1000 };
+        Ok(Driver::Batch(Batch {
+            system,
+            commands: value(&self.commands).map(|path| path.0),
+            locators: self.locators(),
+            poll: span(&self.poll, 1),
+            command_timeout: span(&self.command_timeout, 30),
+            grace: span(&self.grace, 60),
+            max_array: value(&self.max_array).map_or(max_array, NonZero::get),
+        }))
     }
 
     fn local(&self) -> Local {
@@ -143,16 +222,42 @@ impl WrittenManager {
         }
     }
 
-    fn slurm(&self) -> Slurm {
-        let span = |written: &Option<Parsed<Span>>, seconds| {
-            value(written).map_or(Duration::from_secs(seconds), |span| span.0)
-        };
-        Slurm {
-            conf: value(&self.slurm_conf).map(|path| path.0),
-            memory_per_cpu: self.memory_per_cpu.unwrap_or(false),
-            poll: span(&self.poll, 1),
-            command_timeout: span(&self.command_timeout, 30),
-            grace: span(&self.grace, 60),
-        }
+    fn locators(&self) -> BTreeMap<Locator, String> {
+        let path =
+            |written: &Option<Parsed<AbsolutePath>>| value(written).map(|path| path.0.display().to_string());
+        let written = [
+            (Locator::SLURM_CONF, path(&self.slurm_conf)),
+            (Locator::CONDOR_CONFIG, path(&self.condor_config)),
+            (Locator::SGE_ROOT, path(&self.sge_root)),
+            (Locator::SGE_CELL, value(&self.sge_cell).map(|cell| cell.to_string())),
+            (Locator::SGE_QMASTER_PORT, value(&self.sge_qmaster_port).map(|port| port.to_string())),
+            (Locator::PBS_CONF, path(&self.pbs_conf)),
+            (Locator::PBS_SERVER, value(&self.pbs_server)),
+        ];
+        written.into_iter().filter_map(|(locator, text)| Some((locator, text?))).collect()
+    }
+}
+
+/// A setting's name, and the kinds that can honour it.
+type Particular = (&'static str, Vec<ManagerKind>);
+
+const BATCH_KINDS: &[ManagerKind] = &[
+    ManagerKind::Slurm,
+    ManagerKind::HtCondor,
+    ManagerKind::GridEngine,
+    ManagerKind::Pbs,
+    ManagerKind::Script,
+];
+
+fn charging(share: &Share) -> impl Iterator<Item = Particular> {
+    let account = share.account.as_ref().map(|_| ("account", BATCH_KINDS.to_vec()));
+    let qos = share.qos.as_ref().map(|_| ("qos", vec![ManagerKind::Slurm, ManagerKind::Script]));
+    account.into_iter().chain(qos)
+}
+
+fn refuse_foreign(kind: ManagerKind, mut settings: impl Iterator<Item = Particular>) -> Result<(), String> {
+    match settings.find(|(_, kinds)| !kinds.contains(&kind)) {
+        Some((setting, _)) => Err(format!("`{setting}` means nothing to a {kind} manager: remove it")),
+        None => Ok(()),
     }
 }

@@ -1,10 +1,10 @@
 //! The commented site file that `init` writes.
 
-use std::{fmt, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf};
 
 use gridmoot_protocol::ids::{SiteName, User};
 
-use super::{Address, ManagerKind};
+use super::{Address, Locator, ManagerKind};
 
 pub struct Template {
     pub site: SiteName,
@@ -13,7 +13,9 @@ pub struct Template {
     pub manager: ManagerKind,
     pub slots: u64,
     pub lend_percent: u8,
-    pub slurm_conf: Option<PathBuf>,
+    pub locators: BTreeMap<Locator, String>,
+    /// The program of a script manager.
+    pub script: PathBuf,
     /// Runs this one user's jobs unconfined, and nobody else's.
     pub trusted: Option<User>,
 }
@@ -28,7 +30,7 @@ fn setting(name: &str, value: Option<impl ToString>, example: &str) -> String {
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { site, listen, manager, slots, lend_percent, .. } = self;
+        let Self { site, listen, manager, lend_percent, .. } = self;
         let api = setting("api", self.api, "127.0.0.1:7411");
         let isolation = if self.trusted.is_some() { "trusted" } else { "sandbox" };
         let trusted_users = setting("trusted_users", self.trusted.as_ref(), &format!("name@{site}"));
@@ -69,30 +71,69 @@ isolation = "{isolation}"
 "#
         )?;
         match manager {
-            ManagerKind::Local => write!(
-                f,
-                r#"# The CPUs that jobs may use on this machine. With 0, the site only submits.
-slots = {slots}
-# The memory that they share. By default, four fifths of the machine's.
-# memory = "16G"
-"#
-            ),
-            ManagerKind::Slurm => write!(
-                f,
-                r#"# The partition to use, if not Slurm's default, and the account to charge.
-# queue = "short"
-# account = "federation"
-# Where slurm.conf is, if not in its usual place.
-{}
-# For a Slurm that refuses --mem and insists on --mem-per-cpu.
-# memory_per_cpu = true
-"#,
-                setting(
-                    "slurm_conf",
-                    self.slurm_conf.as_ref().map(|path| path.display()),
-                    "/etc/slurm/slurm.conf"
-                )
-            ),
+            ManagerKind::Local => self.write_local(f),
+            _ => self.write_batch(f),
         }
     }
 }
+
+impl Template {
+    fn write_local(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            r#"# The CPUs that jobs may use on this machine. With 0, the site only submits.
+slots = {}
+# The memory that they share. By default, four fifths of the machine's.
+# memory = "16G"
+"#,
+            self.slots
+        )
+    }
+
+    fn write_batch(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.manager == ManagerKind::Script {
+            writeln!(f, "# The program that drives the batch system: see docs/batch-systems.md.")?;
+            writeln!(f, "{}", setting("script", Some(self.script.display()), ""))?;
+        } else {
+            writeln!(f, "# Where its commands are, if not on the node's PATH.")?;
+            writeln!(f, "# commands = \"/opt/{}/bin\"", self.manager)?;
+            writeln!(f, "# Which cluster they speak to, if not the usual one.")?;
+        }
+        for locator in Locator::of(self.manager) {
+            writeln!(f, "{}", setting(locator.setting, self.locators.get(&locator), locator.example))?;
+        }
+        writeln!(f, "# The pause between queries.\n# poll = \"5s\"\n")?;
+        f.write_str(match self.manager {
+            ManagerKind::Slurm => SLURM,
+            ManagerKind::HtCondor => HTCONDOR,
+            ManagerKind::GridEngine => GRID_ENGINE,
+            _ => QUEUE_AND_ACCOUNT,
+        })
+    }
+}
+
+const SLURM: &str = r#"# The only partition to use, and the account and QoS to charge.
+# queue = "short"
+# account = "federation"
+# qos = "low"
+# For a Slurm that refuses --mem and insists on --mem-per-cpu.
+# memory_per_cpu = true
+"#;
+
+const HTCONDOR: &str = r#"# The accounting group to charge. Without one, guests run as nice users.
+# account = "group_federation"
+"#;
+
+const GRID_ENGINE: &str = r#"# The only queue to use, and the account to charge.
+# queue = "all.q"
+# account = "federation"
+# How to ask for several CPUs, memory and GPUs, if the node's own choice is wrong.
+# parallel_environment = "smp"
+# memory_resource = "h_vmem"
+# gpu_resource = "gpu"
+"#;
+
+const QUEUE_AND_ACCOUNT: &str = r#"# The only queue to use, and the account to charge.
+# queue = "workq"
+# account = "federation"
+"#;

@@ -109,7 +109,7 @@ impl FromStr for Mapping {
 
 macro_rules! choice {
     ($visibility:vis $name:ident, $what:literal, $($variant:ident = $word:literal),+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         $visibility enum $name {
             $($variant),+
         }
@@ -135,6 +135,9 @@ macro_rules! choice {
     };
 }
 
-choice!(pub ManagerKind, "a batch system that this gridmoot drives", Local = "local", Slurm = "slurm");
+choice!(
+    pub ManagerKind, "a batch system that this gridmoot drives",
+    Local = "local", Slurm = "slurm", HtCondor = "htcondor", GridEngine = "gridengine", Pbs = "pbs", Script = "script"
+);
 choice!(pub Transport, "a transport", Quic = "quic", Tcp = "tcp");
 choice!(pub(super) IsolationKind, "a kind of isolation", Sandbox = "sandbox", Account = "account", Trusted = "trusted");

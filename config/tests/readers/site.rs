@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use gridmoot_config::site::{Address, Driver, Transport};
+use gridmoot_config::site::{Address, Driver, Locator, System, Transport};
 use gridmoot_protocol::share::Isolation;
 
 use crate::{SITE, assert_refused, site};
@@ -27,9 +27,25 @@ fn a_slurm_manager_is_read() {
     );
     assert_eq!(manager.defaults.expose, [std::path::Path::new("/opt/software")]);
     assert_eq!(manager.shares[&"Short".parse().unwrap()].account, Some("federation".parse().unwrap()));
-    let Driver::Slurm(slurm) = manager.driver else { panic!("{manager:?}") };
-    assert_eq!(slurm.conf, Some("/etc/slurm/slurm.conf".into()));
-    assert_eq!((slurm.memory_per_cpu, slurm.poll), (true, Duration::from_secs(5)));
+    let Driver::Batch(batch) = manager.driver else { panic!("{manager:?}") };
+    assert_eq!(batch.locators, [(Locator::SLURM_CONF, "/etc/slurm/slurm.conf".into())].into());
+    assert_eq!((batch.system, batch.poll), (System::Slurm { memory_per_cpu: true }, Duration::from_secs(5)));
+}
+
+#[test]
+fn what_a_kind_cannot_honour_is_refused() {
+    for (kind, setting, line, cause) in [
+        ("htcondor", "qos = 'low'", 3, "`qos` means nothing to a htcondor manager"),
+        ("pbs", "[[manager.share]]\nqueue = 'a'\nqos = 'low'", 5, "`qos` means nothing to a pbs manager"),
+        ("local", "[[manager.share]]\nqueue = 'a'\naccount = 'b'", 5, "`account` means nothing"),
+        ("gridengine", "slurm_conf = '/etc/slurm.conf'", 3, "`slurm_conf` means nothing"),
+        ("gridengine", "memory_per_cpu = true", 3, "`memory_per_cpu` means nothing"),
+        ("slurm", "parallel_environment = 'smp'", 3, "`parallel_environment` means nothing"),
+        ("slurm", "max_array = 0", 5, "zero"),
+        ("script", "", 3, "needs `script`"),
+    ] {
+        assert_refused(site(format!("{HEAD}[[manager]]\nkind = '{kind}'\n{setting}")), line, cause);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use gridmoot_config::site::{Driver, ManagerKind, Template};
+use gridmoot_config::site::{Driver, Locator, ManagerKind, Template};
 use gridmoot_protocol::share::Isolation;
 
 use crate::site;
@@ -11,7 +11,8 @@ fn template(manager: ManagerKind) -> Template {
         manager,
         slots: 6,
         lend_percent: 40,
-        slurm_conf: None,
+        locators: Default::default(),
+        script: "/opt/drive".into(),
         trusted: None,
     }
 }
@@ -32,13 +33,13 @@ fn it_reads_back_with_the_values_given() {
 #[test]
 fn values_that_need_escaping_read_back() {
     let given = Template {
-        slurm_conf: Some(r#"/opt/it's "new"\slurm.conf"#.into()),
+        locators: [(Locator::SLURM_CONF, r#"/opt/it's "new"\slurm.conf"#.into())].into(),
         trusted: Some(r"CAMPUS\ada@north".parse().unwrap()),
         ..template(ManagerKind::Slurm)
     };
     let manager = site(given.to_string()).unwrap().managers.remove(0);
     assert_eq!(manager.defaults.policy.isolation, Isolation::Trusted(given.trusted.into_iter().collect()));
-    assert!(matches!(manager.driver, Driver::Slurm(slurm) if slurm.conf == given.slurm_conf));
+    assert!(matches!(manager.driver, Driver::Batch(batch) if batch.locators == given.locators));
 }
 
 #[test]

@@ -22,5 +22,5 @@ mod workspace;
 pub use directory::AttemptDirectory;
 pub use plan::{Confinement, Limits, Plan};
 pub use run::{probe, run};
-pub use seal::{Pulse, Sealing, salvage, seal};
+pub use seal::{Pulse, Sealing, salvage, seal, was_interrupted};
 pub use workspace::remove_tree;

@@ -41,7 +41,9 @@ const TERMINATE_GRACE: Duration = Duration::from_secs(3);
 
 /// Runs the attempt in a directory that the node has prepared, unless another has claimed it.
 pub fn run(directory: &AttemptDirectory) -> anyhow::Result<()> {
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    // Grid Engine gives notice of a suspension with SIGUSR1, and of a kill with SIGUSR2.
+    SigSet::from(Signal::SIGUSR1).thread_block()?;
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGUSR2]);
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     let claimed = directory

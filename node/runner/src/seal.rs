@@ -88,6 +88,15 @@ pub fn salvage(directory: &AttemptDirectory, indices: &IndexSet) -> io::Result<R
     Ok(Report { results, bundle: Some(bundle.blob()).filter(|bundle| bundle.size > 0), fault: None })
 }
 
+/// Whether a runner started and has not been seen to finish unharmed.
+pub fn was_interrupted(directory: &AttemptDirectory) -> bool {
+    let harmed =
+        |ran: ElementResult| matches!(ran.ending, Ending::Killed(_) | Ending::Signalled(_) | Ending::Lost(_));
+    directory.journal().exists()
+        && Record::read(directory)
+            .is_ok_and(|record| record.closed.is_none() || record.ran.is_some_and(harmed))
+}
+
 #[derive(Default)]
 struct Record {
     packed: Vec<(ElementResult, Blob)>,

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
     job::JobFile,
-    site::{Driver, Manager, Share, SiteFile},
+    site::{Batch, Driver, Manager, Share, SiteFile, System},
 };
 use gridmoot_protocol::{
     resources::{CPUS, GPUS, MEMORY},
@@ -151,14 +151,30 @@ fn driver_settings(manager: &Manager) -> Value {
         Driver::Local(local) => {
             json!({ "slots": local.slots, "memory_bytes": local.memory, "resources": amounts(&local.resources) })
         }
-        Driver::Slurm(slurm) => json!({
-            "slurm_conf": slurm.conf,
-            "memory_per_cpu": slurm.memory_per_cpu,
-            "poll_seconds": slurm.poll.as_secs_f64(),
-            "command_timeout_seconds": slurm.command_timeout.as_secs_f64(),
-            "grace_seconds": slurm.grace.as_secs_f64(),
-        }),
+        Driver::Batch(batch) => batch_settings(batch),
     }
+}
+
+fn batch_settings(batch: &Batch) -> Value {
+    let mut settings = match &batch.system {
+        System::Slurm { memory_per_cpu } => json!({ "memory_per_cpu": memory_per_cpu }),
+        System::GridEngine(names) => json!({
+            "parallel_environment": names.parallel_environment,
+            "memory_resource": names.memory_resource,
+            "gpu_resource": names.gpu_resource,
+        }),
+        System::Script(script) => json!({ "script": script }),
+        System::HtCondor | System::Pbs => json!({}),
+    };
+    for (locator, value) in &batch.locators {
+        settings[locator.setting] = json!(value);
+    }
+    settings["commands"] = json!(batch.commands);
+    settings["poll_seconds"] = json!(batch.poll.as_secs_f64());
+    settings["command_timeout_seconds"] = json!(batch.command_timeout.as_secs_f64());
+    settings["grace_seconds"] = json!(batch.grace.as_secs_f64());
+    settings["max_array"] = json!(batch.max_array);
+    settings
 }
 
 fn site_fields(site: &SiteFile) -> Fields {

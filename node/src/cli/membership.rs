@@ -21,7 +21,7 @@ use gridmoot_protocol::{
 
 use super::terminal::say;
 use crate::{
-    drivers::local::machine_cpus,
+    drivers::{detect, local::machine_cpus},
     files::durable,
     net::{door, transport},
     site_dir::{Membership, SiteDir},
@@ -43,7 +43,7 @@ pub struct InitOptions {
     /// Also serve the API here, on loopback
     #[arg(long, value_name = "HOST:PORT")]
     pub api: Option<LoopbackAddress>,
-    /// The batch system: local or slurm [default: slurm if sbatch is on the PATH and configured]
+    /// The batch system: local, slurm, htcondor, gridengine, pbs or script [default: the one set up here]
     #[arg(long, value_name = "KIND")]
     pub manager: Option<ManagerKind>,
     /// The CPUs of the local manager; 0 makes a site that only submits [default: this machine's]
@@ -74,6 +74,9 @@ pub async fn init(dir: &SiteDir, options: InitOptions) -> anyhow::Result<()> {
             "It runs jobs on {manager}, and lends up to {percent}%. Compute nodes must see {place}/spool."
         ),
     }
+    if site.manager == ManagerKind::Script {
+        say!("Put the program that drives the batch system at {}", site.script.display());
+    }
     say!("Start it with: gridmoot --dir {place} node");
     Ok(())
 }
@@ -86,7 +89,7 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
         dir.0.display()
     );
     let invitation: Option<Invitation> = options.join.as_deref().map(str::parse).transpose()?;
-    let template = Template { trusted, ..template(&options)? };
+    let template = Template { trusted, ..template(dir, &options)? };
     fs::create_dir_all(&dir.0).with_context(|| format!("cannot create {}", dir.0.display()))?;
     let key = dir.read_or_make_key()?;
     let membership = match invitation {
@@ -107,15 +110,14 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
     Ok(template)
 }
 
-fn template(options: &InitOptions) -> anyhow::Result<Template> {
-    let slurm_conf = std::env::var_os("SLURM_CONF").and_then(|path| std::path::absolute(path).ok());
+fn template(dir: &SiteDir, options: &InitOptions) -> anyhow::Result<Template> {
     let manager = match (options.manager, options.slots) {
-        (Some(ManagerKind::Slurm), Some(_)) => {
-            bail!("--slots sizes the local manager, and Slurm knows its own size: leave it out")
+        (None | Some(ManagerKind::Local), Some(_)) => ManagerKind::Local,
+        (Some(manager), Some(_)) => {
+            bail!("--slots sizes the local manager, and a {manager} manager knows its own size: leave it out")
         }
-        (Some(manager), _) => manager,
-        (None, None) if has_slurm(slurm_conf.is_some()) => ManagerKind::Slurm,
-        (None, _) => ManagerKind::Local,
+        (Some(manager), None) => manager,
+        (None, None) => detect::batch_system().unwrap_or(ManagerKind::Local),
     };
     let listen = match options.listen.clone() {
         Some(listen) if listen.port == 0 => Address { port: free_port(&listen.host, 0)?, ..listen },
@@ -138,22 +140,10 @@ fn template(options: &InitOptions) -> anyhow::Result<Template> {
         manager,
         slots,
         lend_percent,
-        slurm_conf,
+        locators: detect::locators(manager),
+        script: std::path::absolute(dir.0.join("batch-script"))?,
         trusted: None,
     })
-}
-
-/// The client alone is often installed where there is no cluster.
-fn has_slurm(conf_is_named: bool) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let usual_places = [
-        "/etc/slurm/slurm.conf",
-        "/etc/slurm-llnl/slurm.conf",
-        "/usr/local/etc/slurm.conf",
-        "/run/slurm/conf/slurm.conf",
-    ];
-    std::env::split_paths(&path).any(|directory| directory.join("sbatch").is_file())
-        && (conf_is_named || usual_places.iter().any(|conf| std::path::Path::new(conf).is_file()))
 }
 
 /// `port`, or with 0 any, if it is free for both TCP and UDP.

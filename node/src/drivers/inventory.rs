@@ -2,17 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use gridmoot_config::site;
 use gridmoot_protocol::{
     host::{Capacity, QueueCapacity},
     ids::Label,
-    resources::{Quantities, Resources},
+    resources::{CPUS, GPUS, MEMORY, Quantities, Resources},
     share::{Environment, Health},
 };
+
+use super::environments;
+
+/// A manager's part of an advert, which has a size limit. Its queues divide it.
+const ENVIRONMENTS_MAX: usize = 96;
+const ENVIRONMENTS_IN_A_QUEUE: (usize, usize) = (2, 8);
 
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     pub queues: Vec<Queue>,
-    pub machines: Vec<Machine>,
 }
 
 #[derive(Clone, Debug)]
@@ -21,33 +27,93 @@ pub struct Queue {
     pub is_default: bool,
     pub health: Health,
     pub max_seconds: Option<u64>,
+    /// Whether a job can have several of a machine's CPUs.
+    pub joins_cpus: bool,
+    pub machines: Vec<Machine>,
 }
 
+/// As one queue has it. Another queue may have it too, under the same name.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    pub queues: Vec<Label>,
+    pub name: String,
     pub has: Resources,
     /// `None` where gridmoot is the only user.
     pub idle: Option<Quantities>,
+    /// Not drained and not down.
+    pub in_service: bool,
+}
+
+pub fn amounts(cpus: u64, memory: u64, gpus: u64) -> Quantities {
+    Quantities::from_iter([(CPUS, cpus), (MEMORY, memory), (GPUS, gpus)])
+}
+
+/// The shares of a system that has no queues: those in the site file, or else one.
+pub fn own_queue_names(manager: &site::Manager) -> Vec<Label> {
+    match manager.shares.len() {
+        0 => vec!["default".parse().expect("a plain word")],
+        _ => manager.shares.keys().cloned().collect(),
+    }
+}
+
+impl Machine {
+    /// One that others use too.
+    pub fn shared(name: impl Into<String>, has: Quantities, idle: Quantities, in_service: bool) -> Self {
+        let idle =
+            has.iter().filter(|_| in_service).map(|(name, all)| (name, all.min(idle.get(name)))).collect();
+        let has = Resources { quantities: has, ..Resources::default() };
+        Self { name: name.into(), has, idle: Some(idle), in_service }
+    }
+}
+
+impl Queue {
+    pub fn open(name: Label, machines: Vec<Machine>) -> Self {
+        Self { name, is_default: true, health: Health::Open, max_seconds: None, joins_cpus: true, machines }
+    }
+
+    fn capacity(&self, environments_max: usize) -> QueueCapacity {
+        let mut health = self.health.clone();
+        if health == Health::Open && !self.machines.iter().any(|machine| machine.in_service) {
+            health = Health::Paused("all its machines are drained or down".to_owned());
+        }
+        let kinds = self.machines.iter().map(|machine| match self.joins_cpus {
+            true => Environment { machines: 1, each: machine.has.clone() },
+            false => single_cpus(&machine.has),
+        });
+        QueueCapacity {
+            name: self.name.clone(),
+            is_default: self.is_default,
+            health,
+            environments: environments::group(kinds, environments_max),
+            max_seconds: self.max_seconds,
+            idle: idle(self.machines.iter()),
+        }
+    }
 }
 
 impl Inventory {
     pub fn capacity(&self, manager: Label) -> Capacity {
+        let mut machines: BTreeMap<&str, &Machine> = BTreeMap::new();
+        for machine in self.queues.iter().flat_map(|queue| &queue.machines) {
+            let known = machines.entry(&machine.name).or_insert(machine);
+            if (machine.in_service, &machine.has, &machine.idle) > (known.in_service, &known.has, &known.idle)
+            {
+                *known = machine;
+            }
+        }
         let mut total = Quantities::default();
-        self.machines.iter().for_each(|machine| total.add(&machine.has.quantities, 1));
-        let queues = self.queues.iter().map(|queue| self.queue_capacity(queue)).collect();
-        Capacity { manager, health: Health::Open, queues, total, idle: idle(self.machines.iter()) }
+        machines.values().for_each(|machine| total.add(&machine.has.quantities, 1));
+        let (fewest, most) = ENVIRONMENTS_IN_A_QUEUE;
+        let environments_max = (ENVIRONMENTS_MAX / self.queues.len().max(1)).clamp(fewest, most);
+        let queues = self.queues.iter().map(|queue| queue.capacity(environments_max)).collect();
+        Capacity { manager, health: Health::Open, queues, total, idle: idle(machines.into_values()) }
     }
+}
 
-    fn queue_capacity(&self, queue: &Queue) -> QueueCapacity {
-        let machines = || self.machines.iter().filter(|machine| machine.queues.contains(&queue.name));
-        let mut kinds: BTreeMap<&Resources, u32> = BTreeMap::new();
-        machines().for_each(|machine| *kinds.entry(&machine.has).or_default() += 1);
-        let Queue { name, is_default, health, max_seconds } = queue.clone();
-        let environments =
-            kinds.into_iter().map(|(each, machines)| Environment { machines, each: each.clone() }).collect();
-        QueueCapacity { name, is_default, health, environments, max_seconds, idle: idle(machines()) }
-    }
+/// A machine as so many of one CPU, so that no job is sent that needs more.
+fn single_cpus(has: &Resources) -> Environment {
+    let cpus = has.quantities.get(CPUS).max(1);
+    let quantities = has.quantities.iter().map(|(name, amount)| (name, amount / cpus)).collect();
+    Environment { machines: cpus as u32, each: Resources { quantities, attributes: has.attributes.clone() } }
 }
 
 fn idle<'a>(mut machines: impl Iterator<Item = &'a Machine>) -> Option<Quantities> {

@@ -21,14 +21,15 @@ use gridmoot_protocol::{
     outcome::brief,
     resources::{CPUS, GPUS, MEMORY},
     share::{Health, Isolation},
-    step::{Assignment, BatchState},
+    step::BatchState,
 };
-use gridmoot_runner::{AttemptDirectory, Confinement};
+use gridmoot_runner::Confinement;
 use tokio::{process::Command, sync::Notify};
 
 use super::{
-    Driver, Traits,
-    inventory::{Inventory, Machine, Queue},
+    Driver, Followed, SubmitError, Traits,
+    inventory::{self, Inventory, Machine, Queue},
+    submission::Submission,
 };
 use crate::{
     blocking,
@@ -41,7 +42,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Local {
     inventory: Inventory,
-    places: Places,
     gpu_locks: Vec<std::path::PathBuf>,
     /// The runners that this process started and has not seen end.
     children: Arc<Mutex<BTreeSet<AttemptId>>>,
@@ -98,10 +98,8 @@ impl Local {
         if !gpu_locks.is_empty() {
             durable::create_private_dir(&locks)?;
         }
-        let mut names: Vec<_> = manager.shares.keys().cloned().collect();
-        if names.is_empty() {
-            names.push("default".parse()?);
-        }
+        let names = inventory::own_queue_names(manager);
+        let machine = Machine { name: "local".to_owned(), has: each, idle: None, in_service: true };
         let mut queues = Vec::new();
         for name in &names {
             let share = manager.share(name);
@@ -114,11 +112,10 @@ impl Local {
                 |reason| Health::Closed(brief(format!("it cannot confine them: {reason}"))),
                 |()| Health::Open,
             );
-            queues.push(Queue { name: name.clone(), is_default: true, health, max_seconds: None });
+            queues.push(Queue { health, ..Queue::open(name.clone(), vec![machine.clone()]) });
         }
         Ok(Self {
-            inventory: Inventory { queues, machines: vec![Machine { queues: names, has: each, idle: None }] },
-            places: places.clone(),
+            inventory: Inventory { queues },
             gpu_locks,
             children: Arc::default(),
             child_ended: Arc::default(),
@@ -131,7 +128,8 @@ impl Driver for Local {
         Traits {
             pack_for: Duration::from_secs(1),
             grace: Duration::ZERO,
-            shared: false,
+            poll: None,
+            max_array: 1,
             spans_machines: false,
             gpu_locks: self.gpu_locks.clone(),
         }
@@ -141,12 +139,8 @@ impl Driver for Local {
         async { Ok(self.inventory.clone()) }.boxed()
     }
 
-    fn submit<'a>(
-        &'a self,
-        assignment: &'a Assignment,
-        directory: &'a AttemptDirectory,
-    ) -> BoxFuture<'a, anyhow::Result<BatchState>> {
-        let (attempt, directory) = (assignment.attempt, directory.clone());
+    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>> {
+        let (attempt, directory) = (submission.tag.first, submission.directories[0].clone());
         async move {
             let mut child = blocking(move || {
                 let log = File::create(directory.runner_log())?;
@@ -168,26 +162,22 @@ impl Driver for Local {
         .boxed()
     }
 
-    fn states<'a>(
+    /// There is no queue to leave, and a cancelled runner sees the order to stop by itself.
+    fn look<'a>(
         &'a self,
-        attempts: &'a [AttemptId],
+        attempts: &'a BTreeMap<AttemptId, Followed>,
     ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
         async move {
             let children = lock(&self.children).clone();
             let mut states = BTreeMap::new();
-            for &attempt in attempts {
-                if children.contains(&attempt) || is_locked(&self.places.attempt(attempt).runner_log())? {
+            for (&attempt, followed) in attempts {
+                if children.contains(&attempt) || is_locked(&followed.directory.runner_log())? {
                     states.insert(attempt, BatchState::Running);
                 }
             }
             Ok(states)
         }
         .boxed()
-    }
-
-    /// There is no queue to leave, and the runner sees the order to stop by itself.
-    fn cancel<'a>(&'a self, _: &'a [AttemptId]) -> BoxFuture<'a, anyhow::Result<()>> {
-        async { Ok(()) }.boxed()
     }
 
     fn pause(&self) -> BoxFuture<'_, ()> {

@@ -1,47 +1,50 @@
 //! Batch systems behind one interface.
+//!
+//! [`Manager`] gathers attempts into submissions and polls for them. `local` runs them itself.
+//! The other kinds are each a [`batch::Scheduler`], and share all else through `batch`.
 
+mod batch;
 mod command;
+pub mod detect;
+mod environments;
+mod gridengine;
+mod htcondor;
 mod inventory;
+mod line;
 pub mod local;
 mod manager;
+mod pbs;
+mod script;
 mod slurm;
+mod submission;
+mod watched;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use futures::future::BoxFuture;
-use gridmoot_config::site;
-use gridmoot_protocol::{
-    ids::AttemptId,
-    step::{Assignment, BatchState},
-};
+use gridmoot_config::site::{self, System};
+use gridmoot_protocol::{ids::AttemptId, step::BatchState};
 use gridmoot_runner::AttemptDirectory;
 pub use manager::Manager;
 
-use self::inventory::Inventory;
+use self::{inventory::Inventory, submission::Submission};
 use crate::files::places::Places;
 
-/// A driver hands runners to a batch system and finds them again by their attempt's id, so it
+/// A driver hands runners to a batch system and finds them again by their submission's tag, so it
 /// keeps nothing that must survive a restart.
 trait Driver: Send + Sync {
     fn traits(&self) -> Traits;
 
     fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>>;
 
-    /// An error does not mean that the batch system has not taken it. The caller looks.
-    fn submit<'a>(
-        &'a self,
-        assignment: &'a Assignment,
-        directory: &'a AttemptDirectory,
-    ) -> BoxFuture<'a, anyhow::Result<BatchState>>;
+    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>>;
 
-    /// One query for all. An attempt that is left out is not in the batch system.
-    fn states<'a>(
+    /// One query for all, after which the cancelled ones are taken out of the batch system. An
+    /// attempt that is left out of the answer is not in it.
+    fn look<'a>(
         &'a self,
-        attempts: &'a [AttemptId],
+        attempts: &'a BTreeMap<AttemptId, Followed>,
     ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>>;
-
-    /// Takes attempts out of the batch system. Their runners have already been told to stop.
-    fn cancel<'a>(&'a self, attempts: &'a [AttemptId]) -> BoxFuture<'a, anyhow::Result<()>>;
 
     /// Returns when the batch system should be asked again about its attempts.
     fn pause(&self) -> BoxFuture<'_, ()>;
@@ -52,19 +55,54 @@ struct Traits {
     pack_for: Duration,
     /// How long a runner's files may lag behind the batch system's word that it has ended.
     grace: Duration,
-    /// Whether others use the batch system too, so that its capacity must be asked again.
-    shared: bool,
+    /// The pause between queries, where others use the batch system too and its capacity changes.
+    poll: Option<Duration>,
+    max_array: u32,
     spans_machines: bool,
     gpu_locks: Vec<PathBuf>,
 }
 
+/// An attempt that has been handed over.
+struct Followed {
+    directory: AttemptDirectory,
+    /// Its runner has been told to stop already.
+    cancelled: bool,
+}
+
+/// It does not mean that the batch system has not taken the submission. The caller looks.
+#[derive(Clone, Debug)]
+struct SubmitError {
+    complaint: String,
+    /// The batch system has too many jobs, and would take fewer, or these later.
+    at_limit: bool,
+}
+
+impl From<anyhow::Error> for SubmitError {
+    fn from(error: anyhow::Error) -> Self {
+        Self { complaint: format!("{error:#}"), at_limit: false }
+    }
+}
+
 async fn start(
-    settings: &site::Manager,
+    manager: &site::Manager,
     places: &Places,
     hidden: &[PathBuf],
 ) -> anyhow::Result<Box<dyn Driver>> {
-    Ok(match &settings.driver {
-        site::Driver::Local(own) => Box::new(local::Local::start(settings, own, places, hidden).await?),
-        site::Driver::Slurm(own) => Box::new(slurm::Slurm::start(settings, own, places)?),
-    })
+    let settings = match &manager.driver {
+        site::Driver::Local(own) => {
+            return Ok(Box::new(local::Local::start(manager, own, places, hidden).await?));
+        }
+        site::Driver::Batch(settings) => settings,
+    };
+    match &settings.system {
+        System::Slurm { memory_per_cpu } => {
+            batch::start(slurm::Slurm::new(*memory_per_cpu), manager, settings, places)
+        }
+        System::HtCondor => batch::start(htcondor::HtCondor::new(&places.spool)?, manager, settings, places),
+        System::GridEngine(names) => {
+            batch::start(gridengine::GridEngine::new(names), manager, settings, places)
+        }
+        System::Pbs => batch::start(pbs::Pbs::default(), manager, settings, places),
+        System::Script(program) => batch::start(script::Script::new(program), manager, settings, places),
+    }
 }

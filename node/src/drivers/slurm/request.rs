@@ -1,77 +1,63 @@
-//! The `sbatch` command line. It is built from typed fields, and holds none of a user's text.
+//! The call of `sbatch`.
 
-use std::{ffi::OsString, path::PathBuf};
+use gridmoot_protocol::resources::{CPUS, GPUS, MEMORY};
 
-use gridmoot_config::site;
-use gridmoot_protocol::{
-    ids::AttemptId,
-    resources::{CPUS, GPUS, MEMORY},
-    share::per_machine,
-    step::Assignment,
-};
-use gridmoot_runner::AttemptDirectory;
+use crate::drivers::{batch::Order, command::Call, submission::mebibytes};
 
-pub const NAME_PREFIX: &str = "gridmoot-";
 /// Puts guests behind the site's own users.
 const GUEST_NICE: u32 = 1_000_000;
+/// What sbatch says at `MaxJobCount`, before it blocks for minutes.
+pub const RETRYING: &str = "sleeping and retrying";
 
-pub struct Launcher {
-    pub runner: PathBuf,
-    /// A batch script that runs its arguments, so that no path needs quoting.
-    pub script: PathBuf,
-    /// `--export=NONE` would start a login shell to build an environment.
-    pub environment: PathBuf,
-}
-
-pub fn job_name(attempt: AttemptId) -> String {
-    format!("{NAME_PREFIX}{attempt}")
-}
-
-pub fn arguments(
-    settings: &site::Slurm,
-    share: &site::Share,
-    launcher: &Launcher,
-    assignment: &Assignment,
-    directory: &AttemptDirectory,
-) -> Vec<OsString> {
-    let grant = &assignment.grant;
-    let mut options: Vec<String> =
-        ["--parsable", "--no-requeue", "--propagate=NONE", "--chdir=/"].map(str::to_owned).into();
-    options.push(format!("--job-name={}", job_name(assignment.attempt)));
-    options.push(format!("--partition={}", assignment.share.queue));
-    let each = per_machine(grant, assignment.tasks, assignment.machines);
-    options.push(format!("--nodes={}", assignment.machines));
-    options.push(format!("--ntasks={}", assignment.tasks));
-    options.push(format!("--cpus-per-task={}", grant.get(CPUS) / u64::from(assignment.tasks)));
-    options.extend(memory_option(each.get(MEMORY), each.get(CPUS), settings.memory_per_cpu));
+pub fn sbatch(Order { submission, share, launcher }: Order, memory_per_cpu: bool) -> Call {
+    let (tag, terms, each) = (submission.tag, &submission.terms, submission.terms.on_each_machine());
+    // sbatch's own environment is clean. `--export=NONE` would start a login shell to build one.
+    let fixed =
+        ["--parsable", "--no-requeue", "--propagate=NONE", "--export=ALL", "--chdir=/", "--output=/dev/null"];
+    let mut options = fixed.map(str::to_owned).to_vec();
+    options.push(format!("--job-name={tag}"));
+    options.extend(tag.is_array().then(|| format!("--array=1-{}", tag.count)));
+    options.push(format!("--partition={}", terms.queue));
+    options.push(format!("--nodes={}", terms.machines));
+    options.push(format!("--ntasks={}", terms.tasks));
+    options.push(format!("--cpus-per-task={}", terms.cpus_per_task()));
+    options.extend(memory_option(each.get(MEMORY), each.get(CPUS), memory_per_cpu));
     options.extend((each.get(GPUS) > 0).then(|| format!("--gres=gpu:{}", each.get(GPUS))));
-    options.extend(assignment.allocation_seconds.map(|seconds| format!("--time={}", seconds.div_ceil(60))));
+    options.extend(terms.seconds.map(|seconds| format!("--time={}", seconds.div_ceil(60).max(1))));
     options.extend(share.qos.iter().map(|qos| format!("--qos={qos}")));
     options.extend(share.account.iter().map(|account| format!("--account={account}")));
-    options.extend(assignment.guest.then(|| format!("--nice={GUEST_NICE}")));
-    options.extend(assignment.spec.peek().map(|spec| format!("--comment={}", spec.owner)));
-
-    let mut arguments: Vec<OsString> = options.into_iter().map(Into::into).collect();
-    arguments.extend([
-        "--export-file".into(),
-        launcher.environment.clone().into(),
-        "--output".into(),
-        directory.runner_log().into(),
-    ]);
-    arguments.extend([
-        launcher.script.clone().into(),
-        launcher.runner.clone().into(),
-        "runner".into(),
-        directory.0.clone().into(),
-    ]);
-    arguments
+    options.extend(terms.guest.then(|| format!("--nice={GUEST_NICE}")));
+    options.extend(terms.owner.iter().map(|owner| format!("--comment={owner}")));
+    Call {
+        program: "sbatch".to_owned(),
+        arguments: options,
+        input: launcher.script(submission, "SLURM_ARRAY_TASK_ID"),
+        give_up_at: Some(RETRYING),
+    }
 }
 
-/// Rounded up. `--mem=0` would mean all of the machine's.
+/// `--mem=0` would mean all of the machine's.
 fn memory_option(bytes: u64, cpus: u64, per_cpu: bool) -> Option<String> {
-    match bytes.div_ceil(1 << 20) {
+    match mebibytes(bytes) {
         0 => None,
-        mebibytes if per_cpu => Some(format!("--mem-per-cpu={}M", mebibytes.div_ceil(cpus))),
+        mebibytes if per_cpu => Some(format!("--mem-per-cpu={}M", mebibytes.div_ceil(cpus.max(1)))),
         mebibytes => Some(format!("--mem={mebibytes}M")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drivers::submission::{Terms, samples::*};
+
+    #[test]
+    fn tasks_over_machines_ask_for_each_machines_part() {
+        let array = submission(3, Terms { tasks: 4, machines: 2, ..terms() });
+        let options = Order::rendered(&array, |order| sbatch(order, false)).arguments.join(" ");
+        let expected = format!(
+            "--job-name=gridmoot-{JOB}-7-9 --array=1-3 --partition=short --nodes=2 --ntasks=4 --cpus-per-task=1 \
+             --mem=768M --time=1 --account=fed --nice=1000000 --comment=ada@north"
+        );
+        assert!(options.ends_with(&expected), "{options}");
     }
 }

@@ -1,0 +1,228 @@
+//! What all the batch systems that are driven through commands have in common.
+
+mod cached;
+mod launcher;
+mod listing;
+
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use futures::{FutureExt, future::BoxFuture};
+use gridmoot_config::site;
+use gridmoot_protocol::{ids::AttemptId, step::BatchState};
+
+use self::listing::Reader;
+pub use self::{
+    cached::Cached,
+    launcher::Launcher,
+    listing::{Listed, positions},
+};
+use super::{
+    Driver, Followed, SubmitError, Traits,
+    command::{Call, Commands, Failure},
+    inventory::Inventory,
+    submission::Submission,
+};
+use crate::{blocking, files::places::Places, lock};
+
+const PACK_FOR: Duration = Duration::from_secs(20);
+/// Grid Engine writes its accounting every 15 s unless it is told otherwise.
+const CAUSE_WITHIN: Duration = Duration::from_secs(20);
+/// Keeps a command line far below the kernel's limit.
+pub const IDS_IN_A_COMMAND: usize = 2000;
+
+/// One kind of batch system: its commands, and what they print.
+pub trait Scheduler: Send + Sync + 'static {
+    const SPANS_MACHINES: bool;
+
+    /// The queues that the commands' account may use.
+    fn inventory(
+        &self,
+        commands: &Commands,
+        manager: &site::Manager,
+    ) -> impl Future<Output = anyhow::Result<Inventory>> + Send;
+
+    fn request(&self, commands: &Commands, order: Order)
+    -> impl Future<Output = anyhow::Result<Call>> + Send;
+
+    /// The batch system's id, from what the request printed.
+    fn accepted(&self, printed: &str) -> Option<String>;
+
+    fn is_at_limit(failure: &Failure) -> bool;
+
+    /// The jobs of the commands' account that have a tag. It may leave out those not `followed`.
+    fn list(
+        &self,
+        commands: &Commands,
+        followed: &[AttemptId],
+    ) -> impl Future<Output = anyhow::Result<Vec<Listed>>> + Send;
+
+    /// How these ended, where the listing does not tell. One that is left out is not on record yet.
+    fn history(
+        &self,
+        _commands: &Commands,
+        attempts: &[AttemptId],
+    ) -> impl Future<Output = anyhow::Result<BTreeMap<AttemptId, BatchState>>> + Send {
+        async { Ok(no_history(attempts)) }
+    }
+
+    /// The ids come from the listing just made, because Slurm reuses them after a crash.
+    fn cancel(&self, commands: &Commands, ids: &[String])
+    -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// All that a request is made from.
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub submission: &'a Submission,
+    pub share: &'a site::Share,
+    pub launcher: &'a Launcher,
+}
+
+#[cfg(test)]
+impl Order<'_> {
+    /// What `render` makes of a submission in a share that charges the account `fed`.
+    pub fn rendered<T>(submission: &Submission, render: impl FnOnce(Order) -> T) -> T {
+        let share = site::Share { account: "fed".parse().ok(), ..site::Share::default() };
+        render(Order { submission, share: &share, launcher: &Launcher { runner: "/spool/runner".into() } })
+    }
+}
+
+pub fn no_history(attempts: &[AttemptId]) -> BTreeMap<AttemptId, BatchState> {
+    attempts.iter().map(|attempt| (*attempt, BatchState::Gone)).collect()
+}
+
+struct Batch<S> {
+    scheduler: S,
+    manager: site::Manager,
+    settings: site::Batch,
+    commands: Commands,
+    launcher: Launcher,
+    reader: Mutex<Reader>,
+    /// Since when the cause of each interrupted attempt has been looked for.
+    unexplained: Mutex<BTreeMap<AttemptId, Instant>>,
+}
+
+pub(super) fn start(
+    scheduler: impl Scheduler,
+    manager: &site::Manager,
+    settings: &site::Batch,
+    places: &Places,
+) -> anyhow::Result<Box<dyn Driver>> {
+    Ok(Box::new(Batch {
+        scheduler,
+        manager: manager.clone(),
+        settings: settings.clone(),
+        commands: Commands::new(manager.kind(), settings)?,
+        launcher: Launcher::install(&places.spool)?,
+        reader: Mutex::default(),
+        unexplained: Mutex::default(),
+    }))
+}
+
+impl<S: Scheduler> Driver for Batch<S> {
+    fn traits(&self) -> Traits {
+        Traits {
+            pack_for: PACK_FOR,
+            grace: self.settings.grace,
+            poll: Some(self.settings.poll),
+            max_array: self.settings.max_array,
+            spans_machines: S::SPANS_MACHINES,
+            gpu_locks: Vec::new(),
+        }
+    }
+
+    fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>> {
+        async {
+            let found = self.scheduler.inventory(&self.commands, &self.manager).await?;
+            anyhow::ensure!(
+                !found.queues.is_empty(),
+                "it has no queue that {} may use",
+                self.commands.user()
+            );
+            Ok(found)
+        }
+        .boxed()
+    }
+
+    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>> {
+        async move {
+            let share = self.manager.share(&submission.terms.queue);
+            let order = Order { submission, share, launcher: &self.launcher };
+            let call = self.scheduler.request(&self.commands, order).await?;
+            let printed = self.commands.call(&call).await.map_err(|failure| SubmitError {
+                complaint: failure.to_string(),
+                at_limit: S::is_at_limit(&failure),
+            })?;
+            let id = self.scheduler.accepted(&printed);
+            let id = id.with_context(|| format!("{} printed no job id: {printed:?}", call.program))?;
+            tracing::info!(tag = %submission.tag, manager = %self.manager.name, batch_id = %id, "handed over");
+            Ok(BatchState::Queued { reason: None })
+        }
+        .boxed()
+    }
+
+    fn look<'a>(
+        &'a self,
+        attempts: &'a BTreeMap<AttemptId, Followed>,
+    ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
+        async move {
+            let followed: Vec<AttemptId> = attempts.keys().copied().collect();
+            let listing = self.scheduler.list(&self.commands, &followed).await?;
+            let cancelled = attempts.iter().map(|(attempt, followed)| (*attempt, followed.cancelled));
+            let mut reading = lock(&self.reader).read(cancelled, listing);
+            for ids in reading.to_remove.chunks(IDS_IN_A_COMMAND) {
+                // Whatever is still listed at the next query is tried again.
+                if let Err(error) = self.scheduler.cancel(&self.commands, ids).await {
+                    tracing::warn!(manager = %self.manager.name, "cannot cancel: {error}");
+                }
+            }
+            let gone = attempts.iter().filter(|(attempt, _)| !reading.states.contains_key(attempt));
+            let causes = self.causes(gone.collect()).await;
+            reading.states.extend(causes);
+            Ok(reading.states)
+        }
+        .boxed()
+    }
+
+    fn pause(&self) -> BoxFuture<'_, ()> {
+        tokio::time::sleep(self.settings.poll).boxed()
+    }
+}
+
+impl<S: Scheduler> Batch<S> {
+    /// History is slow to read and late to be written, so it is asked only about a runner that was
+    /// interrupted. That one counts as running until its cause is there, or is overdue.
+    async fn causes(&self, gone: Vec<(&AttemptId, &Followed)>) -> BTreeMap<AttemptId, BatchState> {
+        let uncancelled = gone.into_iter().filter(|(_, followed)| !followed.cancelled);
+        let mut directories: BTreeMap<_, _> =
+            uncancelled.map(|(attempt, followed)| (*attempt, followed.directory.clone())).collect();
+        let interrupted: Vec<AttemptId> = blocking(move || {
+            directories.retain(|_, directory| gridmoot_runner::was_interrupted(directory));
+            directories.into_keys().collect()
+        })
+        .await;
+        let mut causes = BTreeMap::new();
+        if !interrupted.is_empty() {
+            causes = self.scheduler.history(&self.commands, &interrupted).await.unwrap_or_else(|error| {
+                tracing::warn!(manager = %self.manager.name, "cannot read how jobs ended: {error:#}");
+                BTreeMap::new()
+            });
+            causes.retain(|attempt, _| interrupted.binary_search(attempt).is_ok());
+        }
+        let unexplained = &mut *lock(&self.unexplained);
+        let before = std::mem::take(unexplained);
+        for attempt in interrupted {
+            let since = before.get(&attempt).copied().unwrap_or_else(Instant::now);
+            if !causes.contains_key(&attempt) && since.elapsed() < CAUSE_WITHIN.min(self.settings.grace) {
+                unexplained.insert(attempt, since);
+                causes.insert(attempt, BatchState::Running);
+            }
+        }
+        causes
+    }
+}

@@ -1,0 +1,78 @@
+//! Reads what `sinfo --Node` prints: a line for each machine in each of its partitions.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use gridmoot_config::units::clock_seconds;
+use gridmoot_protocol::{ids::Label, share::Health};
+
+use crate::drivers::inventory::{Machine, Queue, amounts};
+
+pub const FORMAT: &str =
+    "Partition:|,Available:|,Time:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,NodeList:|";
+
+pub fn queues(listing: &str) -> anyhow::Result<Vec<Queue>> {
+    let mut queues: BTreeMap<Label, Queue> = BTreeMap::new();
+    for line in listing.lines().filter(|line| line.contains('|')) {
+        let unreadable = || format!("cannot read this line from sinfo: {line}");
+        let fields: Vec<&str> = line.split('|').map(str::trim).collect();
+        let (&[partition, available, time], rest) = fields.split_first_chunk().with_context(unreadable)?;
+        // No job could name it.
+        let Ok(name) = partition.trim_end_matches('*').parse::<Label>() else { continue };
+        let queue = queues.entry(name.clone()).or_insert_with(|| Queue {
+            is_default: partition.ends_with('*'),
+            health: match available {
+                "up" => Health::Open,
+                _ => Health::Paused(format!("the partition is {available}")),
+            },
+            max_seconds: clock_seconds(time),
+            ..Queue::open(name, Vec::new())
+        });
+        queue.machines.push(machine(rest).with_context(unreadable)?);
+    }
+    Ok(queues.into_values().collect())
+}
+
+fn machine(fields: &[&str]) -> Option<Machine> {
+    let &[state, cpus, memory, memory_used, gres, gres_used, name] = fields.first_chunk()?;
+    let counts = cpus.split('/').map(|count| count.parse().ok()).collect::<Option<Vec<u64>>>()?;
+    let &[_allocated, idle_cpus, _other, cpus] = counts.first_chunk()?;
+    // A machine whose memory is not configured reports 1 MiB.
+    let memory =
+        memory.parse::<u64>().ok().map(|mebibytes| if mebibytes > 1 { mebibytes << 20 } else { 0 })?;
+    let idle_memory = memory.saturating_sub(memory_used.parse::<u64>().unwrap_or(0) << 20);
+    let idle = amounts(idle_cpus, idle_memory, gpus(gres).saturating_sub(gpus(gres_used)));
+    // `~` and `#` mark machines that power up on demand; other marks mean that it takes no work.
+    let state = state.trim_end_matches(['~', '#', '+', '-']);
+    let in_service = matches!(state, "idle" | "mixed" | "allocated" | "completing" | "planned");
+    Some(Machine::shared(name, amounts(cpus, memory, gpus(gres)), idle, in_service))
+}
+
+/// Counts the GPUs in a list such as `gpu:a100:4(S:0,1),gpu:2,mps:400`.
+fn gpus(gres: &str) -> u64 {
+    let outside_brackets: String = gres.split(['(', ')']).step_by(2).collect();
+    let counts = outside_brackets
+        .split(',')
+        .filter_map(|item| item.strip_prefix("gpu:")?.rsplit(':').next()?.parse::<u64>().ok());
+    counts.sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drivers::inventory::Inventory;
+
+    #[test]
+    fn like_machines_are_grouped_and_drained_ones_are_not_idle() {
+        let listing = "gpu*|up|2-00:00:00|mixed|4/28/0/32|64000|8000|gpu:a100:4(S:0,1)|gpu:a100:1(IDX:0,2)|g1|\n\
+                       gpu*|up|2-00:00:00|drained|0/0/32/32|64000|0|gpu:a100:4(S:0,1)|gpu:a100:0(IDX:N/A)|g2|\n\
+                       long|up|infinite|drained|0/0/32/32|64000|0|gpu:a100:4(S:0,1)|gpu:a100:0(IDX:N/A)|g2|\n";
+        let found = Inventory { queues: queues(listing).unwrap() }.capacity("slurm".parse().unwrap());
+        let [gpu, long] = found.queues.as_slice() else { panic!("{found:?}") };
+        assert_eq!((gpu.name.as_str(), gpu.max_seconds, gpu.is_default), ("gpu", Some(172_800), true));
+        assert_eq!(gpu.environments.iter().map(|kind| kind.machines).collect::<Vec<_>>(), [2]);
+        assert_eq!(gpu.idle, Some(amounts(28, 56_000 << 20, 3)));
+        assert!(matches!(long.health, Health::Paused(_)));
+        assert_eq!(found.total, amounts(64, 128_000 << 20, 8));
+    }
+}
