@@ -1,17 +1,19 @@
 //! Sites in front of real Slurm.
 
+use std::fs;
+
 use gridmoot_testbed::{
     Bed, Site, await_that,
-    cluster::Cluster,
+    cluster::{Cluster, System},
     stories::{self, SECRET},
 };
 
-/// A site that only submits, and one in front of the cluster.
-pub fn pair<'a>(bed: &'a Bed, slurm: &Cluster, settings: &str) -> (Site<'a>, Site<'a>) {
+/// A site that only submits, and one in front of the cluster. That one's node is started as if
+/// from within a Slurm job.
+pub fn pair<'a>(bed: &'a Bed, cluster: &Cluster, settings: &str) -> (Site<'a>, Site<'a>) {
     let home = bed.site("home").slots(0).start();
-    let away =
-        slurm.behind(bed.site("away"), "slurm").manager_setting("poll = '200ms'").manager_setting(settings);
-    let away = away.variable(SECRET.0, SECRET.1).variable("SLURM_MEM_PER_CPU", "999999").start();
+    let away = bed.site("away").variable(SECRET.0, SECRET.1).variable("SLURM_MEM_PER_CPU", "999999");
+    let away = cluster.host(away.variable("SBATCH_PARTITION", "none"), settings);
     bed.await_mesh(&[&home, &away]);
     (home, away)
 }
@@ -35,47 +37,146 @@ fn a_workload_from_a_one_slot_site_uses_three_sites_and_comes_home_right() {
 }
 
 #[test]
-fn a_guest_is_confined_and_its_text_stays_text() {
+fn the_job_id_is_found_in_any_answer_and_later_commands_name_the_cluster() {
     let bed = Bed::default();
     let slurm = Cluster::slurm(&bed, "cluster", 2);
+    // Without a database the real commands refuse the option.
+    let note_cluster = r#"for word; do shift; case $word in --clusters=*) echo "$word" >>"$notes/${real##*/}.named" ;;
+                          *) set -- "$@" "$word" ;; esac; done; exec $real "$@""#;
+    slurm.wrap("squeue", note_cluster);
+    slurm.wrap("scancel", note_cluster);
     let (home, away) = pair(&bed, &slurm, "");
-    stories::assert_guest_is_confined(&home, &away);
-    stories::assert_text_stays_text(&home);
-    home.run("", "env | grep SLURM_MEM; exit 3")
-        .exits(3)
-        .stdout
-        .is_empty()
-        .then_some(())
-        .expect("it inherits nothing");
-}
-
-#[test]
-fn a_slurm_job_outlives_its_node() {
-    let bed = Bed::default();
-    let slurm = Cluster::slurm(&bed, "cluster", 2);
-    let (home, away) = pair(&bed, &slurm, "");
-    let job = home.submit("--array 1-4", &bed.hold_at("go"));
-    bed.await_starts(2);
-    away.restart();
-    bed.open("go");
-    home.wait(&job).ok();
+    let answers =
+        ["$id", r"You asked for 16 CPUs\n$id", "Submitted batch job $id on cluster n2", "$id;north"];
+    for (number, answer) in answers.into_iter().enumerate() {
+        slurm.wrap("sbatch", &format!(r#"id=$($real "$@"); echo $id >>$notes/ids; printf "{answer}\n""#));
+        home.run("", &bed.mark_start()).ok();
+        assert!(away.log().contains(&format!("batch_id={}\n", slurm.notes("ids")[number])), "{answer}");
+    }
     bed.assert_each_started_once(4);
+
+    slurm.wrap("sbatch", r#"echo "$($real --hold "$@");north""#);
+    let job = home.submit("", "true");
+    home.await_word(&job, "JobHeld");
+    home.cli(&format!("cancel {job}")).ok();
+    home.await_state(&job, "cancelled");
+    for (command, cluster) in [("squeue", "n2"), ("squeue", "north"), ("scancel", "north")] {
+        assert!(slurm.notes(&format!("{command}.named")).contains(&format!("--clusters={cluster}")));
+    }
 }
 
 #[test]
-fn a_cancelled_job_leaves_slurm_and_one_that_an_admin_removes_has_failed() {
+fn a_kill_by_slurm_is_never_a_success_and_the_logs_come_home() {
     let bed = Bed::default();
     let slurm = Cluster::slurm(&bed, "cluster", 2);
     let (home, _away) = pair(&bed, &slurm, "");
-    let polite = format!("trap 'exit 0' TERM; {}", bed.hold_at("never"));
-    let job = home.submit("", &polite);
+    for (state, cause) in [
+        ("OUT_OF_MEMORY", "lack of memory"),
+        ("TIMEOUT", "time limit"),
+        ("CANCELLED by 1001", "stopped at its host"),
+        ("NODE_FAIL", "machine failed"),
+        ("PREEMPTED", "preempted"),
+    ] {
+        slurm.wrap("squeue", &format!(r#"$real "$@" | sed 's/|COMPLETED|/|{state}|/'"#));
+        let ran = home.run("", &format!("{}; echo so far", bed.mark_start())).complains(&[cause]);
+        assert_eq!(ran.stdout, "so far\n");
+    }
+    bed.assert_each_started_once(5);
+}
+
+#[test]
+fn a_job_that_slurm_requeues_after_a_node_failure_succeeds_once() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 2);
+    let (home, _away) = pair(&bed, &slurm, "");
+    // Slurm really starts a second copy of the runner, beside the first.
+    slurm.wrap("sbatch", r#"cat >$notes/script; $real "$@" <$notes/script; $real "$@" <$notes/script"#);
+    let job = home.submit("", &bed.hold_at("go"));
+    home.await_state(&job, "running");
     bed.await_starts(1);
+    slurm.wrap(
+        "squeue",
+        r#"echo >>$notes/polls
+           case $(wc -l <$notes/polls) in 1) state=NODE_FAIL ;; 2 | 3) state=PENDING ;; *) state=RUNNING ;; esac
+           $real "$@" | sed "s/|RUNNING|/|$state|/; /|COMPLETED|/d""#,
+    );
+    await_that("the requeue to have been seen", || slurm.notes("polls").len() > 4);
+    bed.open("go");
+    home.wait(&job).ok();
+    bed.assert_each_started_once(1);
+}
+
+#[test]
+fn one_setting_serves_a_site_that_insists_on_memory_per_cpu() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 4);
+    slurm.wrap(
+        "sbatch",
+        r#"case "$*" in *--mem=*) echo 'sbatch: error: use --mem-per-cpu' >&2; exit 1 ;; esac; exec $real "$@""#,
+    );
+    let (home, away) = pair(&bed, &slurm, "qos = 'low'");
+    let job = home.submit("--cpus 4 --memory 1536M", &bed.mark_start());
+    home.await_word(&job, "use --mem-per-cpu");
+
+    away.edit_settings(|written| format!("{written}memory_per_cpu = true\n"));
+    away.restart();
+
+    home.wait(&job).ok();
+    bed.assert_each_started_once(1);
+    assert!(slurm.shell("scontrol show job").ok().contains("MinMemoryCPU=384M"));
+}
+
+#[test]
+fn an_sbatch_that_blocks_on_a_full_controller_means_wait() {
+    let bed = Bed::default();
+    let slurm = Cluster::start(&bed, System::Slurm, "cluster", 8, "MaxJobCount=4");
+    slurm.shell("for job in 1 2 3; do sbatch --hold --output=/dev/null --wrap true; done").ok();
+    let (home, _away) = pair(&bed, &slurm, "command_timeout = '1h'");
+    let job = home.submit("", &bed.mark_start());
+    home.await_word(&job, "submit limit");
     home.cli(&format!("cancel {job}")).ok();
     home.await_state(&job, "cancelled");
-    await_that("an empty queue", || slurm.shell("squeue --noheader").ok().is_empty());
+    assert_eq!(slurm.job_names(), ["wrap"; 3]);
+}
 
-    let job = home.submit("", &polite);
-    bed.await_starts(2);
-    slurm.shell("scancel --user=root").ok();
-    home.wait(&job).complains(&["stopped at its host"]);
+#[test]
+fn partitions_that_the_nodes_account_may_not_use_are_left_out() {
+    let bed = Bed::default();
+    let partitions = "PartitionName=short Nodes=ALL Default=YES\nPartitionName=staff Nodes=ALL AllowGroups=root\n\
+                      PartitionName=ours Nodes=ALL AllowGroups=daemon\nPartitionName=hidden Nodes=ALL Hidden=YES";
+    let slurm = Cluster::start(&bed, System::Slurm, "cluster", 2, partitions);
+    let site = slurm.host(bed.site("north").account(1), "");
+    await_that("the partitions", || {
+        crate::conformance::share_names(&site, "north") == ["ours@slurm", "short@slurm"]
+    });
+    assert_eq!(site.run("--queue ours", "echo ran").ok(), "ran");
+}
+
+#[test]
+fn killing_the_controller_loses_and_repeats_nothing() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 4);
+    let (home, _away) = pair(&bed, &slurm, "command_timeout = '3s'");
+    let kill = format!("kill -KILL $(cat {}/slurmctld.pid)", slurm.dir.display());
+
+    // Jobs end while it is down. It comes back believing that they run.
+    let array = home.submit("--array 1-40", &bed.hold_at("go"));
+    bed.await_starts(4);
+    await_that("Slurm to save its state", || {
+        let saved = fs::read(slurm.dir.join("state/job_state")).unwrap_or_default();
+        String::from_utf8_lossy(&saved).matches("cluster-node").count() >= 4
+    });
+    slurm.shell(&kill).ok();
+    bed.open("go");
+    home.await_word(&array, "stale");
+    slurm.revive();
+    home.wait(&array).ok();
+
+    // It dies just after acknowledging a job, which it then has or has not saved.
+    slurm.wrap("sbatch", &format!(r#"$real --begin=now+3 "$@"; rm $notes/sbatch; {kill}"#));
+    let job = home.submit("", &bed.mark_start());
+    home.await_word(&job, "stale");
+    slurm.revive();
+    home.wait(&job).ok();
+    bed.assert_each_started_once(41);
 }

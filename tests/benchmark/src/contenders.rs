@@ -4,7 +4,7 @@ use std::fs;
 
 use gridmoot_testbed::{Bed, Ran, Site, cluster::Cluster};
 
-const SLOTS: u32 = 8;
+pub const SLOTS: u32 = 8;
 
 pub trait Contender {
     fn name(&self) -> &'static str;

@@ -2,6 +2,7 @@
 //! to another with eight, through its own command line.
 
 mod contenders;
+mod onto_slurm;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -23,6 +24,12 @@ struct Options {
     /// The size of the array
     #[arg(long, default_value_t = 1000)]
     elements: u32,
+    /// The size of the array that goes onto Slurm
+    #[arg(long, default_value_t = 2000)]
+    slurm_elements: u32,
+    /// Time only the array that goes onto Slurm
+    #[arg(long, conflicts_with = "alone")]
+    only_slurm: bool,
 }
 
 struct Measure {
@@ -37,7 +44,7 @@ const MEASURES: [Measure; 2] = [
 ];
 
 fn main() {
-    let (options, bed) = (Options::parse(), Bed::default());
+    let options = Options::parse();
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN).set_header([
         "measure",
@@ -45,19 +52,37 @@ fn main() {
         "figure",
         "gridmoot is better by",
     ]);
+    if !options.only_slurm {
+        compare_with_peers(&options, &mut table);
+    }
+    if !options.alone {
+        compare_with_slurm(options.slurm_elements, &mut table);
+    }
+    println!("{table}");
+}
+
+fn compare_with_peers(options: &Options, table: &mut Table) {
+    let bed = Bed::default();
     let ours = Gridmoot::start(&bed);
     let peers: Vec<Box<dyn Contender>> =
         if options.alone { Vec::new() } else { vec![Box::new(Flocking::start(&bed))] };
     for Measure { name, more_is_better, take } in MEASURES {
-        let own = take(&ours, &options);
+        let own = take(&ours, options);
         table.add_row([name, ours.name(), &format!("{own:.1}"), ""]);
         for peer in &peers {
-            let theirs = take(peer.as_ref(), &options);
+            let theirs = take(peer.as_ref(), options);
             let ratio = if more_is_better { own / theirs } else { theirs / own };
             table.add_row(["", peer.name(), &format!("{theirs:.1}"), &format!("{ratio:.1} times")]);
         }
     }
-    println!("{table}");
+}
+
+fn compare_with_slurm(elements: u32, table: &mut Table) {
+    let onto_slurm::Seconds { through_gridmoot, straight } = onto_slurm::time(elements);
+    let name = format!("array of {elements} onto a remote Slurm, seconds");
+    table.add_row([&name, "gridmoot", &format!("{through_gridmoot:.1}"), ""]);
+    let ratio = straight / through_gridmoot;
+    table.add_row(["", "straight to that Slurm", &format!("{straight:.1}"), &format!("{ratio:.1} times")]);
 }
 
 /// From just before the command is called to the job's own reading of the clock.

@@ -37,8 +37,9 @@ fn tasks(job: Node) -> Option<Vec<Listed>> {
     Some(positions(tag, child(job, "tasks").unwrap_or_default()).into_iter().map(task).collect())
 }
 
+/// A job in transfer (`t`) has not started, and may yet fail to.
 fn state(letters: &str) -> BatchState {
-    match (letters.contains('E'), letters.contains('q'), letters.contains('h')) {
+    match (letters.contains('E'), letters.contains(['q', 't']), letters.contains('h')) {
         (true, ..) => BatchState::Declined(IN_ERROR.to_owned()),
         (_, true, held) => BatchState::Queued { reason: held.then(|| "held in Grid Engine".to_owned()) },
         _ => BatchState::Running,

@@ -33,7 +33,8 @@ pub fn description(Order { submission, share, launcher }: Order) -> String {
     let stated = |name| Some(terms.grant.get(name)).filter(|amount| *amount > 0);
     lines.extend(stated(MEMORY).map(|bytes| format!("request_memory = {}", mebibytes(bytes))));
     lines.extend(stated(GPUS).map(|gpus| format!("request_gpus = {gpus}")));
-    lines.extend(terms.seconds.map(|seconds| format!("allowed_execute_duration = {}", seconds.max(1))));
+    // `allowed_execute_duration` has been seen not to fire.
+    lines.extend(terms.seconds.map(|seconds| format!("allowed_job_duration = {}", seconds.max(1))));
     lines.extend(terms.plain_owner().map(|owner| format!("My.GridmootOwner = \"{owner}\"")));
     // A nice user is an accounting group, so a job cannot have both.
     match &share.account {
