@@ -11,12 +11,15 @@ use crate::{conformance::share_names, slurm::pair};
 fn a_job_in_the_error_state_is_deleted_before_it_is_placed_again() {
     let bed = Bed::default();
     let cluster = Cluster::start(&bed, System::GridEngine, "cell", 2, "");
-    cluster.wrap("qsub", r#"qstat | grep Eqw >>$notes/left; exec $real "$@" -wd /nowhere"#);
+    cluster.wrap(
+        "qsub",
+        r#"echo >>$notes/submissions; qstat | grep Eqw >>$notes/left; exec $real "$@" -wd /nowhere"#,
+    );
     cluster.wrap("qdel", r#"echo >>$notes/deletions; [ -e $notes/obey ] && exec $real "$@""#);
     let (home, _away) = pair(&bed, &cluster, "");
     let job = home.submit("", &bed.mark_start());
     await_that("several deletions to fail", || cluster.notes("deletions").len() > 3);
-    home.await_word(&job, "being taken out");
+    assert_eq!(cluster.notes("submissions").len(), 1);
 
     cluster.signal("obey");
     home.await_word(&job, "can't chdir to /nowhere");

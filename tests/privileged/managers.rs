@@ -1,6 +1,6 @@
 //! Several batch systems at once.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::time::Instant;
 
 use gridmoot_testbed::{
     Bed, Ran, Site, await_that,
@@ -109,7 +109,6 @@ fn five_thousand_jobs_and_fifty_clients_cost_a_few_queries_that_never_overlap() 
     let (home, hosts) = federation(&bed, &clusters, "poll = '1s'\ncommand_timeout = '10m'");
     let job = home.submit(&format!("--array 1-{JOBS}"), "true");
     await_that("every job to be queued", || {
-        std::thread::sleep(std::time::Duration::from_millis(500));
         clusters.iter().map(|cluster| cluster.job_names().len()).sum::<usize>() == JOBS
     });
     let poll_from_fifty_clients = || {
@@ -142,8 +141,6 @@ fn five_thousand_jobs_and_fifty_clients_cost_a_few_queries_that_never_overlap() 
     for cluster in &clusters {
         cluster.signal("fast");
         assert_eq!(cluster.notes("overlaps"), [""; 0]);
-        let names = cluster.job_names();
-        assert!(BTreeSet::from_iter(&names).len() * 4 < names.len(), "{:?} has few arrays", cluster.system);
-        eprintln!("{} submissions", cluster.notes("submissions").len());
+        assert!(cluster.notes("submissions").len() * 2 < cluster.job_names().len(), "they went as arrays");
     }
 }

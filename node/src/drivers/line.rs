@@ -178,7 +178,7 @@ impl Line {
     /// So many of our jobs have left the batch system, and as many may fit at once.
     pub fn make_room(&mut self, ended: u32, now: Instant) {
         for limit in self.limits.values_mut().filter(|_| ended > 0) {
-            (limit.size, limit.opens, limit.pause_polls) = (ended, now, 0);
+            (limit.size, limit.opens, limit.pause_polls) = (limit.size.max(ended), now, 0);
         }
     }
 
