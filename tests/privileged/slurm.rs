@@ -153,30 +153,67 @@ fn partitions_that_the_nodes_account_may_not_use_are_left_out() {
 }
 
 #[test]
-fn killing_the_controller_loses_and_repeats_nothing() {
+fn a_job_whose_machine_is_lost_says_so() {
     let bed = Bed::default();
     let slurm = Cluster::slurm(&bed, "cluster", 4);
-    let (home, _away) = pair(&bed, &slurm, "command_timeout = '3s'");
-    let kill = format!("kill -KILL $(cat {}/slurmctld.pid)", slurm.dir.display());
+    let (home, _away) = pair(&bed, &slurm, "grace = '2s'");
+    let job = home.submit("--tasks 2 --cpus 4", &bed.hold_at("never"));
+    bed.await_starts(1);
+    assert!(slurm.shell("scontrol show job").ok().contains("NumTasks=2 CPUs/Task=2"));
+    slurm.shell("scontrol update nodename=cluster-node state=down reason=test").ok();
+    home.wait(&job).complains(&["machine failed"]);
+}
 
-    // Jobs end while it is down. It comes back believing that they run.
-    let array = home.submit("--array 1-40", &bed.hold_at("go"));
-    bed.await_starts(4);
+const KILL_CONTROLLER: &str = "pid=$(cat slurmctld.pid); kill -KILL $pid
+                               while grep -qs slurmctld /proc/$pid/cmdline; do sleep 0.01; done";
+
+/// Returns once the controller has on disk all that it has done so far.
+fn await_saved_state(slurm: &Cluster) {
+    slurm.shell("sbatch --hold --job-name=latest-news --output=/dev/null --wrap true").ok();
     await_that("Slurm to save its state", || {
         let saved = fs::read(slurm.dir.join("state/job_state")).unwrap_or_default();
-        String::from_utf8_lossy(&saved).matches("cluster-node").count() >= 4
+        String::from_utf8_lossy(&saved).contains("latest-news")
     });
-    slurm.shell(&kill).ok();
+}
+
+#[test]
+fn killing_the_controller_mid_run_loses_and_repeats_nothing() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 4);
+    let (home, _away) = pair(&bed, &slurm, "command_timeout = '5s'");
+    let array = home.submit("--array 1-40", &bed.hold_at("go"));
+    bed.await_starts(4);
+    await_saved_state(&slurm);
+
+    // Four end while it is down, and it comes back believing that they run.
+    slurm.shell(KILL_CONTROLLER).ok();
     bed.open("go");
     home.await_word(&array, "stale");
     slurm.revive();
-    home.wait(&array).ok();
 
-    // It dies just after acknowledging a job, which it then has or has not saved.
-    slurm.wrap("sbatch", &format!(r#"$real --begin=now+3 "$@"; rm $notes/sbatch; {kill}"#));
-    let job = home.submit("", &bed.mark_start());
-    home.await_word(&job, "stale");
+    home.wait(&array).ok();
+    bed.assert_each_started_once(40);
+}
+
+#[test]
+fn of_the_jobs_that_a_controller_forgets_a_queued_one_runs_once_and_a_running_one_is_no_success() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 2);
+    let (home, _away) = pair(&bed, &slurm, "command_timeout = '5s'\ngrace = '3s'");
+    await_saved_state(&slurm);
+    slurm.shell("cp state/job_state earlier").ok();
+    let running = home.submit("", &bed.hold_at("never"));
+    bed.await_starts(1);
+    slurm.wrap("sbatch", r#"exec $real --hold "$@""#);
+    let queued = home.submit("", &bed.mark_start());
+    home.await_word(&queued, "JobHeld");
+    slurm.unwrap_command("sbatch");
+
+    // As if it had died before saving either. It kills the running one as an orphan.
+    slurm.shell(&format!("{KILL_CONTROLLER}; cp --remove-destination earlier state/job_state")).ok();
     slurm.revive();
-    home.wait(&job).ok();
-    bed.assert_each_started_once(41);
+
+    home.wait(&queued).ok();
+    assert_eq!(home.await_state(&running, "failed")["exit_code"], 125);
+    bed.assert_each_started_once(2);
 }

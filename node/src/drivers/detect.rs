@@ -1,10 +1,6 @@
 //! Which batch system is set up on this machine, for `init`.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, env, path::Path};
 
 use gridmoot_config::site::{Locator, ManagerKind};
 
@@ -49,5 +45,5 @@ pub fn locators(kind: ManagerKind) -> BTreeMap<Locator, String> {
 
 fn is_on_path(command: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|directory: PathBuf| directory.join(command).is_file())
+    env::split_paths(&path).any(|directory| directory.join(command).is_file())
 }

@@ -66,8 +66,9 @@ impl Scheduler for GridEngine {
         listed.retain(|job| followed.binary_search(&job.attempt).is_ok());
         let in_error: BTreeSet<&str> = listed.iter().filter(|job| job.is_stuck).map(jobs::number).collect();
         if !in_error.is_empty() {
-            let details = commands.run("qstat", &["-xml", "-j", &Vec::from_iter(in_error).join(",")]).await?;
-            jobs::explain(&mut listed, &details);
+            let details = commands.run("qstat", &["-xml", "-j", &Vec::from_iter(in_error).join(",")]).await;
+            // They are removed even if their reasons cannot be had.
+            jobs::explain(&mut listed, &details.unwrap_or_default());
         }
         Ok(listed)
     }

@@ -9,7 +9,10 @@ mod request;
 mod tests;
 mod text;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+};
 
 use gridmoot_config::site;
 use gridmoot_protocol::{ids::AttemptId, step::BatchState};
@@ -29,7 +32,7 @@ pub(super) struct Pbs {
     groups: Cached<Vec<String>>,
     /// The id under which each followed attempt was last listed. History is asked by id, since a
     /// search of it returns weeks of jobs.
-    ids: std::sync::Mutex<BTreeMap<AttemptId, String>>,
+    ids: Mutex<BTreeMap<AttemptId, String>>,
 }
 
 impl Scheduler for Pbs {

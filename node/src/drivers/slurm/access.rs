@@ -23,9 +23,7 @@ impl Access {
             commands.run("scontrol", &["--local", "--all", "--oneliner", "show", "partition"]).await?;
         let partitions = partitions(&listing);
         let mut default_account = None;
-        if partitions.values().any(|partition| {
-            !admits(partition, "Accounts", Some("")) || partition.contains_key("DenyAccounts")
-        }) {
+        if partitions.values().any(restricts_accounts) {
             let query =
                 ["--noheader", "--parsable2", "show", "user", commands.user(), "format=DefaultAccount"];
             // Without a database there is no answer, and accounts are not enforced either.
@@ -67,6 +65,10 @@ fn partitions(listing: &str) -> BTreeMap<String, Settings> {
         Some((settings.get("PartitionName")?.clone(), settings))
     };
     listing.lines().filter_map(partition).collect()
+}
+
+fn restricts_accounts(partition: &Settings) -> bool {
+    partition.contains_key("DenyAccounts") || partition.get("AllowAccounts").is_some_and(|list| list != "ALL")
 }
 
 /// By `AllowWHAT` and `DenyWHAT`. A name that is unknown gets the benefit of the doubt.
