@@ -1,6 +1,7 @@
 //! The site file, `gridmoot.toml`.
 
 mod export;
+mod locator;
 mod manager;
 mod share;
 mod storage;
@@ -11,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 pub use export::Export;
 use gridmoot_protocol::ids::SiteName;
-pub use manager::{Driver, Local, Manager, Slurm};
+pub use locator::Locator;
+pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
 use serde::Deserialize;
 pub use share::Share;
 pub use storage::Storage;

@@ -2,7 +2,11 @@
 
 mod accounts;
 mod chaos;
+mod conformance;
 mod disks;
+mod gridengine;
+mod htcondor;
 mod login_nodes;
+mod managers;
 mod partitions;
 mod slurm;
