@@ -11,7 +11,7 @@ mod words;
 use std::path::{Path, PathBuf};
 
 pub use export::Export;
-use gridmoot_protocol::ids::SiteName;
+use gridmoot_protocol::ids::{SiteName, UserName};
 pub use locator::Locator;
 pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
 use serde::Deserialize;
@@ -60,6 +60,10 @@ struct WrittenSite {
 }
 
 impl SiteFile {
+    pub fn is_pool_account(&self, account: &UserName) -> bool {
+        self.managers.iter().flat_map(Manager::all_shares).any(|share| share.policy.pool.contains(account))
+    }
+
     pub fn read(path: &Path) -> Result<Self, FileError> {
         Self::parse(&Source::read(path)?)
     }

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::{files::durable, login::contact::Contact};
 
 const SYSTEM_DIR: &str = "/var/lib/gridmoot";
+const SOCKET_PATH_BYTES_MAX: usize = 107;
 const SOCKET: &str = "api.sock";
 
 #[derive(Clone, Debug)]
@@ -47,12 +48,16 @@ pub struct Identity {
     pub membership: Membership,
 }
 
-/// A short path to the API socket, good while this lives. Socket paths end at 107 bytes.
-pub struct SocketPath(File);
+/// A path to the API socket, good while this lives.
+pub struct SocketPath(PathBuf, File);
 
 impl SocketPath {
+    /// A longer one goes through the open directory, and so would not follow a site that is restored.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/{SOCKET}", self.0.as_raw_fd()).into()
+        match self.0.as_os_str().len() {
+            ..=SOCKET_PATH_BYTES_MAX => self.0.clone(),
+            _ => format!("/proc/self/fd/{}/{SOCKET}", self.1.as_raw_fd()).into(),
+        }
     }
 }
 
@@ -173,7 +178,11 @@ impl SiteDir {
     }
 
     pub fn socket(&self) -> io::Result<SocketPath> {
-        File::options().read(true).custom_flags(nix::libc::O_PATH).open(&self.0).map(SocketPath)
+        File::options()
+            .read(true)
+            .custom_flags(nix::libc::O_PATH)
+            .open(&self.0)
+            .map(|open| SocketPath(self.0.join(SOCKET), open))
     }
 
     pub fn site_file(&self) -> PathBuf {

@@ -51,6 +51,8 @@ pub enum Kind {
     JournalEntry = 65,
     SandboxOrder = 67,
     SandboxNews = 68,
+    Errand = 69,
+    ErrandAnswer = 70,
 }
 
 /// A type that is sent or stored in an envelope of its own.

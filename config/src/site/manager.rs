@@ -115,6 +115,20 @@ with_share_settings! {
 }
 
 impl Manager {
+    /// Whether both drive the same cluster, whatever else differs.
+    pub fn is_same_system(&self, other: &Manager) -> bool {
+        match (&self.driver, &other.driver) {
+            (Driver::Batch(one), Driver::Batch(two)) => {
+                self.kind() == other.kind() && one.locators == two.locators
+            }
+            _ => self.kind() == other.kind(),
+        }
+    }
+
+    pub fn all_shares(&self) -> impl Iterator<Item = &Share> {
+        self.shares.values().chain(self.shares.is_empty().then_some(&self.defaults))
+    }
+
     pub fn share(&self, queue: &Label) -> &Share {
         self.shares.get(queue).unwrap_or(&self.defaults)
     }

@@ -9,9 +9,11 @@ use std::{
 
 use gridmoot_protocol::{codec, index_set::IndexSet, outcome::LogStream};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Plan, workspace::remove_tree};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptDirectory(pub PathBuf);
 
 /// Who took the right to start, or never to start, the element at one position of the attempt.
@@ -80,6 +82,11 @@ impl AttemptDirectory {
             LogStream::Stdout => format!("{index}.out"),
             LogStream::Stderr => format!("{index}.err"),
         })
+    }
+
+    /// Where the inputs are put for a job whose account cannot read the cache.
+    pub fn inputs(&self) -> PathBuf {
+        self.0.join("inputs")
     }
 
     pub fn bundle(&self) -> PathBuf {

@@ -7,6 +7,7 @@
 mod bundle;
 mod directory;
 mod disk;
+mod errand;
 mod filter;
 mod gpus;
 mod ipc;
@@ -19,10 +20,12 @@ mod run;
 mod sandbox;
 mod seal;
 mod supervisor;
+mod wipe;
 mod workspace;
 
 pub use directory::AttemptDirectory;
+pub use errand::{Answer, Errand, Reply, Request, serve_as};
 pub use plan::{Confinement, Limits, Plan};
 pub use run::{probe, run};
-pub use seal::{Pulse, Sealing, salvage, seal, was_interrupted};
+pub use seal::{Pulse, Sealing};
 pub use workspace::remove_tree;

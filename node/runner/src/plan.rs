@@ -14,6 +14,8 @@ use gridmoot_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+const SCHEDULERS: [&str; 6] = ["SLURM", "PBS_", "SGE_", "PE_", "NSLOTS", "NHOSTS"];
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub assignment: Assignment,
@@ -59,7 +61,8 @@ impl Plan {
         Ok(codec::decode(&std::fs::read(self.cached(blob)).context("cannot read the list of inputs")?)?)
     }
 
-    /// The variables that every element starts with. Nothing comes from the node's environment.
+    /// The variables that every element starts with. Only an unconfined job gets any of the
+    /// batch system's, which `srun` and `mpirun` need.
     pub(crate) fn base_environment(&self, scratch: &str) -> BTreeMap<String, String> {
         let cpus = self.assignment.grant.get(CPUS).to_string();
         let variables = [
@@ -67,9 +70,33 @@ impl Plan {
             ("HOME", scratch),
             ("TMPDIR", scratch),
             ("LANG", "C.UTF-8"),
-            ("OMP_NUM_THREADS", &cpus),
             ("GRIDMOOT_CPUS", &cpus),
         ];
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+        let mut variables =
+            BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let each_task =
+            (self.assignment.grant.get(CPUS) / u64::from(self.assignment.tasks.max(1))).to_string();
+        variables.insert("OMP_NUM_THREADS".to_owned(), each_task.clone());
+        variables.insert("GRIDMOOT_TASKS".to_owned(), self.assignment.tasks.to_string());
+        if !self.assignment.confined {
+            let given = std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+            // Slurm's own array is not the owner's.
+            let is_scheduler_s = |name: &str| {
+                SCHEDULERS.iter().any(|prefix| name.starts_with(prefix)) && !name.contains("ARRAY")
+            };
+            variables.extend(given.filter(|(name, _)| is_scheduler_s(name)));
+            if variables.contains_key("SLURM_JOB_ID") || variables.contains_key("PBS_JOBID") {
+                variables.extend(std::env::var("PATH").map(|path| ("PATH".to_owned(), path)));
+                variables.insert("SRUN_CPUS_PER_TASK".to_owned(), each_task);
+            }
+        }
+        variables.extend(
+            self.assignment
+                .account
+                .iter()
+                .flat_map(|account| ["USER", "LOGNAME"].map(|name| (name.to_owned(), account.to_string()))),
+        );
+        variables
     }
 }

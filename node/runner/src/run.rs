@@ -31,6 +31,7 @@ use crate::{
     logs::Log,
     sandbox::{Sandbox, Setup},
     supervisor::{News, Order},
+    wipe,
     workspace::{self, Workspace},
 };
 
@@ -105,6 +106,10 @@ impl<'a> Lane<'a> {
         signals: SignalFd,
     ) -> anyhow::Result<Self> {
         let grant = &plan.assignment.grant;
+        if let Some(tenancy) = plan.assignment.tenancy {
+            wipe::files_from_before(tenancy, &directory.0)
+                .context("cannot clear the pool account's old files")?;
+        }
         let gpus = Gpus::take(grant.get(GPUS), &plan.gpu_locks)?;
         let confinement = plan.assignment.confined.then_some(&plan.confinement);
         let setup = Setup { directory, confinement, devices: &gpus.devices, memory: grant.get(MEMORY) };

@@ -7,6 +7,7 @@ use gridmoot_protocol::{
     index_set::IndexSet,
     outcome::{ElementResult, Ending, Report, brief},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptDirectory,
@@ -16,6 +17,7 @@ use crate::{
     workspace::{Outputs, Workspace},
 };
 
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Sealing {
     Done(Report),
     /// The runner has not signed off. It may be dead, or alive, or behind a slow file system.
@@ -23,7 +25,7 @@ pub enum Sealing {
 }
 
 /// Changes for as long as a runner lives.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulse([Option<(u64, SystemTime)>; 2]);
 
 /// Makes sure that nothing more of the attempt starts, and reports if the record is whole.

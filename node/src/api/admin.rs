@@ -22,7 +22,10 @@ use super::{
     error::{ApiError, JsonBody, field},
     submit::site_ids,
 };
-use crate::{backup, blocking, daemon::Node};
+use crate::{
+    backup, blocking,
+    daemon::{Node, reload},
+};
 
 /// Root or the node's own account, on the socket.
 pub struct Admin(pub Caller);
@@ -52,6 +55,7 @@ pub enum AdminOrder {
     Ban { users: String },
     Unban { users: String },
     Revoke { site: String },
+    Reload,
 }
 
 /// The orders in force.
@@ -116,6 +120,10 @@ pub async fn order(
                 )));
             }
         },
+        AdminOrder::Reload => reload::reload(&node)
+            .await
+            .map(|()| None)
+            .map_err(|error| ApiError::invalid(format!("the old settings stay: {error:#}")))?,
         AdminOrder::Revoke { site } => revoke(&node, field("site", &site)?).await.map(|()| None)?,
     };
     node.engine

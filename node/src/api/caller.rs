@@ -87,6 +87,24 @@ impl FromRequestParts<Arc<Node>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
+        let caller = Self::identify(parts, node).await?;
+        refuse_pool_account(node, &caller.name).map(|()| caller)
+    }
+}
+
+/// Guests' jobs run as these, and must not become users of this site.
+fn refuse_pool_account(node: &Node, name: &UserName) -> Result<(), ApiError> {
+    if node.settings().is_pool_account(name) {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            format!("{name} is a pool account for guests' jobs, and cannot use this site"),
+        ));
+    }
+    Ok(())
+}
+
+impl Caller {
+    async fn identify(parts: &Parts, node: &Node) -> Result<Self, ApiError> {
         if let Some(ConnectInfo(Connection { uid: Some(uid), name })) = parts.extensions.get().cloned() {
             let name = name.get_or_try_init(|| blocking(move || account_name(uid))).await;
             let name = name.map_err(|error| {
@@ -133,6 +151,7 @@ pub async fn issue_token(
 }
 
 pub fn sign_token(node: &Node, user: UserName, seconds: u64) -> Result<TokenResponse, ApiError> {
+    refuse_pool_account(node, &user)?;
     let life = Duration::from_secs(seconds);
     if life > TOKEN_LIFE_MAX {
         return Err(ApiError::invalid("a token lasts at most 30 days"));

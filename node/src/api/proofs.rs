@@ -1,9 +1,8 @@
 //! A token in exchange for a proof left in the spool.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use gridmoot_config::site::SiteFile;
 use gridmoot_protocol::ids::UserName;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -39,17 +38,12 @@ pub struct ProofRequest {
 
 pub(super) struct Examiner {
     proofs: Proofs,
-    /// Guests' jobs run as these, and must not become users of this site.
-    pool_accounts: BTreeSet<UserName>,
     turns: Arc<Semaphore>,
 }
 
 impl Examiner {
-    pub fn new(proofs: Proofs, settings: &SiteFile) -> Arc<Self> {
-        let shares =
-            settings.managers.iter().flat_map(|manager| manager.shares.values().chain([&manager.defaults]));
-        let pool_accounts = shares.flat_map(|share| share.policy.pool.iter().cloned()).collect();
-        Arc::new(Self { proofs, pool_accounts, turns: Arc::new(Semaphore::new(CHECKED_AT_ONCE_MAX)) })
+    pub fn new(proofs: Proofs) -> Arc<Self> {
+        Arc::new(Self { proofs, turns: Arc::new(Semaphore::new(CHECKED_AT_ONCE_MAX)) })
     }
 
     pub async fn keep_swept(self: Arc<Self>) {
@@ -77,11 +71,6 @@ impl Examiner {
         if owner != *claimed {
             return Err(refuse(format!(
                 "you are {claimed} on your machine, but your files belong to {owner} on the node's: ask the admin to make the accounts agree, or set GRIDMOOT_TOKEN"
-            )));
-        }
-        if self.pool_accounts.contains(&owner) {
-            return Err(refuse(format!(
-                "{owner} is a pool account for guests' jobs, and cannot use this site"
             )));
         }
         Ok(())

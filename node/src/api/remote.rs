@@ -68,7 +68,7 @@ impl Remote {
         let proofs = publish()
             .with_context(|| format!("cannot open the spool {} to other login nodes", spool.display()))?;
         tracing::info!("users on other login nodes can use `gridmoot --dir {}`", spool.display());
-        Ok(Self { listener, acceptor: Arc::new(config).into(), examiner: Examiner::new(proofs, settings) })
+        Ok(Self { listener, acceptor: Arc::new(config).into(), examiner: Examiner::new(proofs) })
     }
 
     pub async fn serve(mut self, routes: Router<Arc<Node>>, node: Arc<Node>) {

@@ -14,6 +14,7 @@ use reqwest::Method;
 
 use super::{
     client::Client,
+    managers,
     show::{self, Fields},
     terminal::{self, say},
 };
@@ -51,6 +52,11 @@ pub enum Command {
     Unban { users: String },
     /// Put a site out of the federation, for good
     Revoke { site: String },
+    /// Read gridmoot.toml again; running jobs keep the terms that they started with
+    Reload,
+    /// Add a batch system to the site, or take one away
+    #[command(subcommand)]
+    Manager(managers::Command),
     /// List who has run what here, as which account, and with which files
     Audit {
         /// How far to look back
@@ -74,6 +80,12 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
         Command::Ban { users } => users.map(|users| AdminOrder::Ban { users }),
         Command::Unban { users } => Some(AdminOrder::Unban { users }),
         Command::Revoke { site } => Some(AdminOrder::Revoke { site }),
+        Command::Reload => {
+            connect()?.post::<Orders>("admin/orders", &AdminOrder::Reload).await?;
+            say!("The node has read its site file again.");
+            return Ok(());
+        }
+        Command::Manager(command) => return managers::run(command, &SiteDir::find(dir)?).await,
         Command::Audit { since, user } => {
             return audit(&connect()?, AuditQuery { seconds: Some(since.seconds()), users: user }, json)
                 .await;

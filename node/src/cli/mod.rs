@@ -4,10 +4,12 @@ mod admin;
 mod check;
 mod client;
 mod demo;
+mod doctor;
 mod follow;
 mod glue;
 mod inputs;
 mod logs;
+mod managers;
 mod membership;
 mod outputs;
 mod remote;
@@ -146,6 +148,14 @@ enum Command {
     Check { file: PathBuf },
     #[command(flatten)]
     Admin(admin::Command),
+    /// Run a probe job in each share, and say what works, what is enforced and how to mend the rest
+    Doctor {
+        /// How long to wait for each probe
+        #[arg(long, default_value = "2m")]
+        timeout: Span,
+    },
+    #[command(hide = true)]
+    AsAccount { account: String },
     #[command(hide = true)]
     Runner { directory: PathBuf },
     #[command(hide = true)]
@@ -175,6 +185,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<u8> {
     match cli.command {
         // These make namespaces, which needs a process with one thread.
         Command::Runner { directory } => gridmoot_runner::run(&AttemptDirectory(directory)).map(|()| 0),
+        Command::AsAccount { account } => gridmoot_runner::serve_as(&account).map(|()| 0),
         Command::ProbeSandbox { directory, expose, hide } => {
             gridmoot_runner::probe(&AttemptDirectory(directory), &Confinement { expose, hide }).map(|()| 0)
         }
@@ -233,10 +244,13 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Remove { jobs, force } => return follow::remove(&client()?, &jobs, force, json).await,
         Command::Admin(command) => admin::run(command, dir.clone(), json).await?,
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
+        Command::Doctor { timeout } => {
+            return doctor::run(&client()?, &SiteDir::find(dir.clone())?, timeout.0, json).await;
+        }
         Command::Sites => show::sites(&client()?, json).await?,
         Command::Glue { site } => glue::run(&client()?, site, json).await?,
         Command::Token { expires } => say!("{}", client()?.token(expires.seconds()).await?),
-        Command::Node | Command::Runner { .. } | Command::ProbeSandbox { .. } => {
+        Command::Node | Command::AsAccount { .. } | Command::Runner { .. } | Command::ProbeSandbox { .. } => {
             unreachable!("they need no runtime of this kind")
         }
     }

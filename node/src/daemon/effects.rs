@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use gridmoot_protocol::step::Effect;
+use gridmoot_protocol::step::{Assignment, Effect};
 
 use super::{Node, homecoming, hosting};
+use crate::drivers::Manager;
 
 pub fn perform(node: &Arc<Node>, effect: Effect) {
     match effect {
@@ -15,8 +16,8 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
         }
         Effect::Land(landing) => spawn(homecoming::land(node.clone(), landing)),
         Effect::Stage(assignment) => hosting::stage(node, assignment),
-        Effect::Submit(assignment) => node.manager_of(&assignment).submit(node, (*assignment).clone()),
-        Effect::Watch(assignment) => node.manager_of(&assignment).adopt(assignment.attempt),
+        Effect::Submit(assignment) => manager_of(node, &assignment).submit(&assignment),
+        Effect::Watch(assignment) => manager_of(node, &assignment).adopt(&assignment),
         Effect::Stop { assignment, cancel } => spawn(hosting::stop(node.clone(), assignment, cancel)),
         Effect::Seal(assignment) => spawn(hosting::seal(node.clone(), assignment)),
         Effect::Clean(assignment) => hosting::clean(node, assignment),
@@ -24,6 +25,10 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
             "this site's store is an old copy. Its unfinished jobs are held until their hosts have said what they ran"
         ),
     }
+}
+
+fn manager_of(node: &Node, assignment: &Assignment) -> Arc<Manager> {
+    node.manager_of(assignment).expect("a manager stays until its attempts have ended")
 }
 
 fn spawn(task: impl Future<Output = ()> + Send + 'static) {

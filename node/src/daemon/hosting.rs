@@ -1,25 +1,28 @@
 //! The host's work on an attempt's directory: staging, stopping, sealing and removing it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use gridmoot_protocol::{
-    host::HostedPhase,
-    ids::{AttemptId, Label},
+    ids::AttemptId,
     index_set::IndexSet,
     outcome::Report,
     step::{Assignment, CollectError, Event, HostEvent, Tally},
 };
-use gridmoot_runner::{AttemptDirectory, Limits, Sealing};
+use gridmoot_runner::{Answer, Errand, Limits, Sealing};
 use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Node};
-use crate::{blocking, drivers::Manager, files::fetch, lock};
+use super::Node;
+use crate::{
+    blocking,
+    files::{fetch, spot::Spot},
+    lock,
+};
 
 /// A slot is not held longer than this for an origin that cannot deliver. Fragments are kept.
 const STAGE_TRIES: u32 = 6;
@@ -68,42 +71,63 @@ async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Resu
 }
 
 async fn prepare(node: &Node, assignment: &Assignment) -> anyhow::Result<()> {
-    let owner = assignment.spec.peek()?.owner;
-    tracing::info!(attempt = %assignment.attempt, %owner, elements = %assignment.indices, share = %assignment.share, "accepted");
-    let directory = node.places.attempt(assignment.attempt);
-    let cache = node.places.cache_of(assignment.origin, &owner.name).0;
-    let mut plan = node.manager_of(assignment).plan(assignment.clone(), node.identity.me.name.clone(), cache);
+    let spec = assignment.spec.peek()?;
+    tracing::info!(attempt = %assignment.attempt, owner = %spec.owner, elements = %assignment.indices, share = %assignment.share, "accepted");
+    let (spot, shelf) =
+        (node.places.spot_of(assignment), node.places.cache_of(assignment.origin, &spec.owner.name));
+    if let Some(since) = assignment.tenancy {
+        node.tenancies.begin(node, &spot, since).await?;
+    }
+    let mut inputs = Vec::new();
+    if let Some(manifest) = spec.inputs.filter(|_| spot.account.is_some()) {
+        let shelf = shelf.clone();
+        inputs.extend(BTreeSet::from_iter(
+            blocking(move || shelf.manifest(manifest)).await?.blobs().chain([manifest]),
+        ));
+    }
     let storage = &node.settings().storage;
-    plan.limits = Limits {
+    let limits = Limits {
         log_bytes: storage.max_log,
         output_bytes: storage.max_outputs,
         disk_bytes: storage.max_job_disk,
         min_free: node.disk.spool_margin(),
     };
-    blocking(move || directory.create(&plan)).await.context("the spool cannot be written")
+    let cache = if spot.account.is_some() { spot.directory.inputs() } else { shelf.0.clone() };
+    let plan = node.manager_of(assignment).context("its manager has been removed")?.plan(
+        assignment.clone(),
+        node.identity.me.name.clone(),
+        cache,
+        limits,
+    );
+    let files = inputs.iter().map(|blob| shelf.path(*blob)).collect();
+    spot.ask_with(Errand::Create(plan.into(), inputs), files)
+        .await
+        .map(drop)
+        .context("the spool cannot be written")
 }
 
 pub async fn stop(node: Arc<Node>, assignment: Arc<Assignment>, cancel: IndexSet) {
     let (attempt, all) = (assignment.attempt, cancel == assignment.indices);
-    let (directory, manager) = (node.places.attempt(attempt), node.manager_of(&assignment));
     // The order is repeated until the attempt has ended, so a failure here is tried again.
-    let withdrawn = blocking(move || directory.stop(&cancel)).await.unwrap_or_else(|error| {
-        tracing::debug!(%attempt, "cannot leave the order to stop: {error}");
-        false
-    });
-    if withdrawn || all {
+    let withdrawn =
+        node.places.spot_of(&assignment).holds(Errand::Stop(cancel)).await.unwrap_or_else(|error| {
+            tracing::debug!(%attempt, "cannot leave the order to stop: {error}");
+            false
+        });
+    if let Some(manager) = node.manager_of(&assignment).filter(|_| withdrawn || all) {
         manager.cancel(attempt);
     }
 }
 
 pub async fn seal(node: Arc<Node>, assignment: Arc<Assignment>) {
     let (attempt, indices) = (assignment.attempt, &assignment.indices);
-    let (directory, grace) = (node.places.attempt(attempt), node.manager_of(&assignment).grace);
+    let (spot, grace) =
+        (node.places.spot_of(&assignment), node.manager_of(&assignment).map(|manager| manager.grace()));
     let report = loop {
-        match report_of(&directory, indices, grace).await {
+        match report_of(&spot, indices, grace.unwrap_or_default()).await {
             Ok(report) => break report,
             Err(error) => {
-                tracing::error!(%attempt, "cannot read {}, and will try again: {error}", directory.0.display())
+                tracing::error!(%attempt, "cannot read {}, and will try again: {error}", spot.directory.0.display())
             }
         }
         sleep(SEAL_AGAIN_AFTER).await;
@@ -113,29 +137,23 @@ pub async fn seal(node: Arc<Node>, assignment: Arc<Assignment>) {
 }
 
 /// Waits for the runner to sign off, until it has shown no sign of life for `grace`.
-async fn report_of(
-    directory: &AttemptDirectory,
-    indices: &IndexSet,
-    grace: Duration,
-) -> std::io::Result<Report> {
-    let mut last_sign = None;
+async fn report_of(spot: &Spot, indices: &IndexSet, grace: Duration) -> std::io::Result<Report> {
+    let (mut last_sign, mut errand) = (None, Errand::Seal as fn(IndexSet) -> Errand);
     loop {
-        let (directory, indices) = (directory.clone(), indices.clone());
-        let looked =
-            blocking(move || (gridmoot_runner::seal(&directory, &indices), directory, indices)).await;
-        let (pulse, directory, indices) = match looked {
-            (Ok(Sealing::Unfinished(pulse)), directory, indices) => (pulse, directory, indices),
-            (Ok(Sealing::Done(report)), ..) => return Ok(report),
-            (Err(error), ..) => return Err(error),
+        let pulse = match spot.ask(errand(indices.clone())).await? {
+            Answer::Sealing(Sealing::Done(report)) => return Ok(report),
+            Answer::Sealing(Sealing::Unfinished(pulse)) => pulse,
+            _ => return Err(std::io::ErrorKind::InvalidData.into()),
         };
         let (_, since) = *match last_sign.take().filter(|(last, _)| *last == pulse) {
             Some(unchanged) => last_sign.insert(unchanged),
             None => last_sign.insert((pulse, Instant::now())),
         };
         if since.elapsed() >= grace {
-            return blocking(move || gridmoot_runner::salvage(&directory, &indices)).await;
+            errand = Errand::Salvage;
+        } else {
+            sleep(SEAL_LOOK_EVERY).await;
         }
-        sleep(SEAL_LOOK_EVERY).await;
     }
 }
 
@@ -148,8 +166,7 @@ pub fn clean(node: &Arc<Node>, assignment: Arc<Assignment>) {
             let _ = task.await;
         }
         loop {
-            let directory = node.places.attempt(attempt);
-            match blocking(move || directory.remove()).await {
+            match remove(&node, &assignment).await {
                 Ok(()) => return node.engine.send(Event::Host(attempt, HostEvent::Cleaned)).await,
                 Err(error) => {
                     tracing::warn!(%attempt, "cannot remove its directory, and will try again: {error}")
@@ -160,20 +177,10 @@ pub fn clean(node: &Arc<Node>, assignment: Arc<Assignment>) {
     });
 }
 
-/// An attempt cannot be followed without the manager that it was handed to.
-pub fn check_managers(core: &Core, managers: &BTreeMap<Label, Arc<Manager>>) -> anyhow::Result<()> {
-    for hosted in core
-        .site
-        .host()
-        .attempts()
-        .filter(|hosted| !matches!(hosted.phase, HostedPhase::Ended(_) | HostedPhase::Released))
-    {
-        let manager = &hosted.assignment.share.manager;
-        ensure!(
-            managers.contains_key(manager),
-            "the manager {manager} has left gridmoot.toml or has no slots, but still runs job {}. Put it back until its jobs have ended",
-            hosted.assignment.attempt.job
-        );
+/// Under an account, the node may have a directory of its own for the attempt as well.
+async fn remove(node: &Node, assignment: &Assignment) -> std::io::Result<()> {
+    if assignment.account.is_some() {
+        node.places.spot_of(assignment).ask(Errand::Remove).await?;
     }
-    Ok(())
+    node.places.spot(assignment.attempt, None).ask(Errand::Remove).await.map(drop)
 }

@@ -7,6 +7,8 @@ mod engine;
 mod homecoming;
 mod hosting;
 pub mod janitor;
+pub mod reload;
+mod tenancies;
 mod watchers;
 
 use std::{
@@ -25,7 +27,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::core::Core;
 use self::{
-    disk::Disk, engine::Engine, homecoming::Landings, hosting::Stagings, janitor::Janitor, watchers::Watchers,
+    disk::Disk, engine::Engine, homecoming::Landings, hosting::Stagings, janitor::Janitor,
+    tenancies::Tenancies, watchers::Watchers,
 };
 use crate::{
     api,
@@ -52,6 +55,8 @@ pub struct Node {
     pub in_flight: Arc<InFlight>,
     settings: Mutex<Arc<SiteFile>>,
     managers: Mutex<BTreeMap<Label, Arc<Manager>>>,
+    reloading: tokio::sync::Mutex<()>,
+    tenancies: Tenancies,
     stagings: Stagings,
     landings: Landings,
 }
@@ -61,9 +66,12 @@ impl Node {
         lock(&self.settings).clone()
     }
 
-    /// A manager stays for as long as it has attempts.
-    fn manager_of(&self, assignment: &Assignment) -> Arc<Manager> {
-        lock(&self.managers)[&assignment.share.manager].clone()
+    fn manager_of(&self, assignment: &Assignment) -> Option<Arc<Manager>> {
+        lock(&self.managers).get(&assignment.share.manager).cloned()
+    }
+
+    fn managers(&self) -> Vec<Arc<Manager>> {
+        lock(&self.managers).values().cloned().collect()
     }
 }
 
@@ -72,6 +80,8 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     let (settings, identity) = dir.load()?;
     let _only_node = dir.lock()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    std::sync::LazyLock::force(&crate::files::spot::OWN_PATH);
     let places = Places { files: dir.files(), spool: dir.spool(&settings) };
     let disk = Disk::new(dir, &places);
     disk.await_room_for_store().await;
@@ -83,18 +93,16 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     let (network, net) = Network::listen(&identity, &settings)?;
     let listeners = api::Listeners::bind(dir, &settings).await?;
 
-    let mut managers = BTreeMap::new();
+    let (mut managers, mut policies) = (BTreeMap::new(), Vec::new());
     for manager in &settings.managers {
-        let started = Manager::start(manager, dir, &places)
-            .await
-            .with_context(|| format!("cannot start the manager {}", manager.name))?;
-        managers.insert(manager.name.clone(), Arc::new(started));
+        let setup = reload::set_up(manager, dir, &places).await?;
+        policies.push(setup.policy.clone());
+        managers.insert(manager.name.clone(), Arc::new(Manager::new(setup)));
     }
-    let policies = managers.values().map(|manager| manager.policy.clone()).collect();
     let (engine, inbox) = Engine::new();
     let core = Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
         .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
-    hosting::check_managers(&core, &managers)?;
+    reload::check_still_served(&core, |name| managers.contains_key(name))?;
 
     let node = Arc::new(Node {
         identity,
@@ -110,6 +118,8 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         in_flight: Arc::default(),
         settings: Mutex::new(settings.clone().into()),
         managers: Mutex::new(managers.clone()),
+        reloading: Default::default(),
+        tenancies: Tenancies::default(),
         stagings: Stagings::default(),
         landings: Landings::default(),
     });
@@ -125,9 +135,14 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     listeners.serve(node.clone());
     tracing::info!(site = %node.identity.me.name, listen = %settings.listen, dir = %dir.0.display(), "serving");
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => if let Err(error) = reload::reload(&node).await {
+                tracing::error!("the old settings stay: {error:#}");
+            },
+        }
     }
     tracing::info!("stopping; running jobs carry on, and are picked up at the next start");
     Ok(())

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, env, ffi::OsString, io, process::Stdio, time::Duration};
 
 use gridmoot_config::site::{self, Locator, ManagerKind};
+use gridmoot_protocol::{codec, ids::UserName};
+use gridmoot_runner::Request;
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::{Pid, User, geteuid},
@@ -12,14 +14,19 @@ use tokio::{
     process::{Child, Command},
 };
 
+use crate::files::spot;
+
 /// What commands get of the node's environment, beside their locators. Variables such as `SBATCH_*`
 /// and `SQUEUE_*` would change what a command means.
 const KEPT: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF_SERVER"];
 
+#[derive(Clone)]
 pub struct Commands {
     environment: BTreeMap<&'static str, OsString>,
     timeout: Duration,
     user: String,
+    /// Set if that is not the node's own.
+    account: Option<UserName>,
 }
 
 /// A command line, and what goes with it.
@@ -52,7 +59,12 @@ impl Commands {
         let path = env::join_paths(settings.commands.iter().cloned().chain(env::split_paths(&path)))?;
         environment.insert("PATH", path);
         let user = User::from_uid(geteuid())?.map_or_else(|| geteuid().to_string(), |user| user.name);
-        Ok(Self { environment, timeout: settings.command_timeout, user })
+        Ok(Self { environment, timeout: settings.command_timeout, user, account: None })
+    }
+
+    pub fn as_account(&self, account: Option<&UserName>) -> Self {
+        let user = account.map_or_else(|| self.user.clone(), ToString::to_string);
+        Self { user, account: account.cloned(), ..self.clone() }
     }
 
     /// The account that the commands run as.
@@ -93,15 +105,16 @@ impl Commands {
         printed: &mut Vec<u8>,
         complaint: &mut Vec<u8>,
     ) -> Result<std::process::ExitStatus, String> {
-        let mut command = Command::new(&call.program);
-        command.args(&call.arguments).env_clear().envs(&self.environment).current_dir("/");
+        let (mut command, input) = self.prepare(call);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A group of its own, since a site's wrapper may have children that hang.
         let spawned = command.process_group(0).kill_on_drop(true).spawn();
         let mut child =
             spawned.map_err(|error| format!("cannot be run ({error}); is it on the node's PATH?"))?;
         let how =
-            match tokio::time::timeout(self.timeout, converse(&mut child, call, printed, complaint)).await {
+            match tokio::time::timeout(self.timeout, converse(&mut child, call, &input, printed, complaint))
+                .await
+            {
                 Ok(Ok(status)) => return Ok(status),
                 Ok(Err(error)) => format!("was ended ({error})"),
                 Err(_) => format!("did not answer within {}", humantime::format_duration(self.timeout)),
@@ -111,11 +124,28 @@ impl Commands {
         }
         Err(how)
     }
+
+    /// The process to start, and its input.
+    fn prepare(&self, Call { program, arguments, input, .. }: &Call) -> (Command, Vec<u8>) {
+        let Some(account) = &self.account else {
+            let mut command = Command::new(program);
+            command.args(arguments).env_clear().envs(&self.environment).current_dir("/");
+            return (command, input.clone().into_bytes());
+        };
+        let request = Request::Execute {
+            program: program.clone(),
+            arguments: arguments.clone(),
+            environment: self.environment.iter().map(|(name, value)| (name.into(), value.clone())).collect(),
+            within_seconds: self.timeout.as_secs().saturating_add(1).try_into().unwrap_or(u32::MAX),
+        };
+        (spot::helper(account).into(), [&codec::frame(&request), input.as_bytes()].concat())
+    }
 }
 
 async fn converse(
     child: &mut Child,
     call: &Call,
+    input: &[u8],
     printed: &mut Vec<u8>,
     complaint: &mut Vec<u8>,
 ) -> io::Result<std::process::ExitStatus> {
@@ -126,7 +156,7 @@ async fn converse(
     };
     let feed = async move {
         // A command that refuses its arguments reads nothing, and says why.
-        let _ = stdin.write_all(call.input.as_bytes()).await;
+        let _ = stdin.write_all(input).await;
         Ok(())
     };
     let listen = async {

@@ -66,6 +66,10 @@ impl Line {
         Self { groups: VecDeque::new(), coming: BTreeMap::new(), limits: BTreeMap::new(), max_array, poll }
     }
 
+    pub fn configure(&mut self, max_array: u32, poll: Duration) {
+        (self.max_array, self.poll) = (max_array, poll);
+    }
+
     pub fn expect(&mut self, attempt: AttemptId, now: Instant) {
         if self.max_array > 1 {
             self.coming.insert(attempt, now);

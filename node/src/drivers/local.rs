@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{File, TryLockError},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     path::Path,
     process::Stdio,
     sync::{Arc, Mutex},
@@ -17,14 +17,18 @@ use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    ids::AttemptId,
+    codec,
+    ids::{AttemptId, UserName},
     outcome::brief,
     resources::{CPUS, GPUS, MEMORY},
     share::{Health, Isolation},
     step::BatchState,
 };
-use gridmoot_runner::Confinement;
-use tokio::{process::Command, sync::Notify};
+use gridmoot_runner::{AttemptDirectory, Confinement, Request};
+use tokio::{
+    process::{Child, Command},
+    sync::Notify,
+};
 
 use super::{
     Driver, Followed, SubmitError, Traits,
@@ -33,7 +37,7 @@ use super::{
 };
 use crate::{
     blocking,
-    files::{durable, places::Places},
+    files::{durable, places::Places, spot},
     lock,
 };
 
@@ -42,6 +46,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Local {
     inventory: Inventory,
+    places: Places,
     gpu_locks: Vec<std::path::PathBuf>,
     /// The runners that this process started and has not seen end.
     children: Arc<Mutex<BTreeSet<AttemptId>>>,
@@ -116,6 +121,7 @@ impl Local {
         }
         Ok(Self {
             inventory: Inventory { queues },
+            places: places.clone(),
             gpu_locks,
             children: Arc::default(),
             child_ended: Arc::default(),
@@ -139,17 +145,17 @@ impl Driver for Local {
         async { Ok(self.inventory.clone()) }.boxed()
     }
 
-    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>> {
+    fn submit<'a>(
+        &'a self,
+        submission: &'a Submission,
+    ) -> BoxFuture<'a, Result<(BatchState, String), SubmitError>> {
         let (attempt, directory) = (submission.tag.first, submission.directories[0].clone());
+        let (own, account) = (self.places.attempt(attempt), submission.terms.account.clone());
         async move {
-            let mut child = blocking(move || {
-                let log = File::create(directory.runner_log())?;
-                log.lock()?;
-                // A group of its own keeps the node's Ctrl-C from the job.
-                own_program().arg("runner").arg(&directory.0).stderr(log).process_group(0).spawn()
-            })
-            .await
-            .context("the runner cannot be started")?;
+            let mut child = blocking(move || start_runner(&own, directory, account))
+                .await
+                .context("the runner cannot be started")?;
+            let id = child.id().unwrap_or_default().to_string();
             lock(&self.children).insert(attempt);
             let (children, child_ended) = (self.children.clone(), self.child_ended.clone());
             tokio::spawn(async move {
@@ -157,9 +163,14 @@ impl Driver for Local {
                 lock(&children).remove(&attempt);
                 child_ended.notify_one();
             });
-            Ok(BatchState::Running)
+            Ok((BatchState::Running, id))
         }
         .boxed()
+    }
+
+    /// An account's jobs here are processes, and wiping it kills them.
+    fn purge<'a>(&'a self, _: &'a UserName) -> BoxFuture<'a, anyhow::Result<()>> {
+        async { Ok(()) }.boxed()
     }
 
     /// There is no queue to leave, and a cancelled runner sees the order to stop by itself.
@@ -170,8 +181,8 @@ impl Driver for Local {
         async move {
             let children = lock(&self.children).clone();
             let mut states = BTreeMap::new();
-            for (&attempt, followed) in attempts {
-                if children.contains(&attempt) || is_locked(&followed.directory.runner_log())? {
+            for &attempt in attempts.keys() {
+                if children.contains(&attempt) || is_locked(&self.places.attempt(attempt).runner_log())? {
                     states.insert(attempt, BatchState::Running);
                 }
             }
@@ -183,6 +194,29 @@ impl Driver for Local {
     fn pause(&self) -> BoxFuture<'_, ()> {
         tokio::time::timeout(LOOK_EVERY, self.child_ended.notified()).map(drop).boxed()
     }
+}
+
+/// The log that it locks is in the node's `own` directory, which differs from an account's.
+fn start_runner(
+    own: &AttemptDirectory,
+    directory: AttemptDirectory,
+    account: Option<UserName>,
+) -> io::Result<Child> {
+    let (mut command, mut request) = (own_program(), None);
+    command.arg("runner").arg(&directory.0);
+    if let Some(account) = account {
+        durable::create_private_dir(&own.0)?;
+        let (reader, writer) = io::pipe()?;
+        (command, request) = (spot::helper(&account).into(), Some(writer));
+        command.stdin(reader).stdout(Stdio::null());
+    }
+    let log = File::create(own.runner_log())?;
+    log.lock()?;
+    request
+        .iter()
+        .try_for_each(|mut input| input.write_all(&codec::frame(&Request::Run(directory.clone()))))?;
+    // A group of its own keeps the node's Ctrl-C from the job.
+    command.stderr(log).process_group(0).spawn()
 }
 
 fn is_locked(path: &Path) -> io::Result<bool> {

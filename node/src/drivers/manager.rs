@@ -3,14 +3,16 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::{Capacity, ManagerPolicy},
-    ids::{AttemptId, SiteName},
+    host::Capacity,
+    ids::{AttemptId, SiteName, UserName},
     outcome::brief,
     share::Health,
     step::{Assignment, BatchState, Event, HostEvent},
@@ -20,33 +22,30 @@ use tokio::{
     sync::{Notify, Semaphore},
     time::{timeout, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Driver, Followed, Traits,
+    Followed, Setup,
     line::{Line, Next},
     submission::{Submission, Tag, Terms},
     watched::Watched,
 };
-use crate::{daemon::Node, files::places::Places, lock, site_dir::SiteDir};
+use crate::{daemon::Node, lock};
 
 const SUBMISSIONS_AT_ONCE: usize = 4;
 /// While none of our jobs changes, capacity is asked for once in so many polls.
 const QUIET_POLLS: u32 = 10;
 /// The node starts without a batch system that takes longer than this to answer.
 const FIRST_LOOK_WITHIN: Duration = Duration::from_secs(3);
-const LIMITS: Limits = Limits { log_bytes: 4 << 30, output_bytes: 1 << 40, disk_bytes: None, min_free: 0 };
 
 pub struct Manager {
-    pub policy: ManagerPolicy,
-    pub grace: Duration,
-    traits: Traits,
-    settings: site::Manager,
-    /// What no job may see.
-    hidden: Vec<PathBuf>,
-    driver: Box<dyn Driver>,
+    /// A reload replaces it, and the attempts stay.
+    setup: Mutex<Arc<Setup>>,
     attempts: Mutex<Attempts>,
     line_changed: Notify,
     has_work: Notify,
+    setup_changed: AtomicBool,
+    retired: CancellationToken,
 }
 
 /// Under one lock, so that a cancellation finds an attempt in one or the other.
@@ -56,64 +55,74 @@ struct Attempts {
 }
 
 impl Manager {
-    pub async fn start(settings: &site::Manager, dir: &SiteDir, places: &Places) -> anyhow::Result<Self> {
-        let hidden = vec![dir.0.clone(), places.spool.clone()];
-        let driver = super::start(settings, places, &hidden).await?;
-        let traits = driver.traits();
-        let policy = ManagerPolicy {
-            name: settings.name.clone(),
-            kind: settings.kind().to_string(),
-            pack_for: traits.pack_for,
-            spans_machines: traits.spans_machines,
-            shares: settings
-                .shares
-                .iter()
-                .map(|(queue, share)| (queue.clone(), share.policy.clone()))
-                .collect(),
-            defaults: settings.defaults.policy.clone(),
-        };
-        let line = Line::new(traits.max_array, traits.poll.unwrap_or_default());
-        Ok(Self {
-            policy,
-            grace: traits.grace,
-            traits,
-            settings: settings.clone(),
-            hidden,
-            driver,
+    pub fn new(setup: Setup) -> Self {
+        let line = Line::new(setup.traits.max_array, setup.traits.poll.unwrap_or_default());
+        Self {
+            setup: Mutex::new(setup.into()),
             attempts: Mutex::new(Attempts { line, watched: Watched::default() }),
             line_changed: Notify::new(),
             has_work: Notify::new(),
-        })
+            setup_changed: AtomicBool::new(false),
+            retired: CancellationToken::new(),
+        }
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        lock(&self.setup).clone()
+    }
+
+    pub fn change_setup(&self, setup: Setup) {
+        lock(&self.attempts).line.configure(setup.traits.max_array, setup.traits.poll.unwrap_or_default());
+        *lock(&self.setup) = setup.into();
+        self.setup_changed.store(true, Ordering::Relaxed);
+        self.has_work.notify_one();
+    }
+
+    /// Ends its loops. It has no attempts left.
+    pub fn retire(&self) {
+        self.retired.cancel();
+    }
+
+    /// How long a runner's files may lag behind the batch system's word that it has ended.
+    pub fn grace(&self) -> Duration {
+        self.setup().traits.grace
     }
 
     /// Also tells the other attempts of its array that this one is coming.
-    pub fn plan(&self, assignment: Assignment, site: SiteName, cache: PathBuf) -> Plan {
+    pub fn plan(&self, assignment: Assignment, site: SiteName, cache: PathBuf, limits: Limits) -> Plan {
         lock(&self.attempts).line.expect(assignment.attempt, Instant::now());
-        let expose = self.settings.share(&assignment.share.queue).expose.clone();
-        let confinement = Confinement { expose, hide: self.hidden.clone() };
-        let gpu_locks = self.traits.gpu_locks.clone();
-        Plan { assignment, site, cache, confinement, gpu_locks, limits: LIMITS }
+        let setup = self.setup();
+        let expose = setup.settings.share(&assignment.share.queue).expose.clone();
+        let confinement = Confinement { expose, hide: setup.hidden.clone() };
+        Plan { assignment, site, cache, confinement, gpu_locks: setup.traits.gpu_locks.clone(), limits }
     }
 
-    pub fn submit(self: &Arc<Self>, _node: &Arc<Node>, assignment: Assignment) {
+    pub fn submit(&self, assignment: &Assignment) {
         let spec = assignment.spec.peek().ok();
         let of_array = spec.as_ref().is_some_and(|spec| spec.indices().len() > 1);
-        let terms = Terms::of(&assignment, spec.map(|spec| spec.owner));
+        let terms = Terms::of(assignment, spec.map(|spec| spec.owner));
         lock(&self.attempts).line.join(assignment.attempt, terms, of_array, Instant::now());
         self.line_changed.notify_one();
     }
 
     /// Follows an attempt from before a restart.
-    pub fn adopt(&self, attempt: AttemptId) {
-        lock(&self.attempts).watched.adopt(attempt);
+    pub fn adopt(&self, assignment: &Assignment) {
+        lock(&self.attempts).watched.adopt(assignment.attempt, assignment.account.clone());
         self.has_work.notify_one();
+    }
+
+    /// Only where the account is in a pool: it may have no rights in another batch system.
+    pub async fn purge(&self, account: &UserName) -> anyhow::Result<()> {
+        let setup = self.setup();
+        let pooled = setup.settings.all_shares().any(|share| share.policy.pool.contains(account));
+        if pooled { setup.driver.purge(account).await } else { Ok(()) }
     }
 
     pub fn cancel(&self, attempt: AttemptId) {
         let Attempts { line, watched } = &mut *lock(&self.attempts);
         // One that was never handed over ends like any other: the next query lacks it.
         if line.leave(attempt) {
-            watched.adopt(attempt);
+            watched.adopt(attempt, None);
             self.has_work.notify_one();
         }
         watched.cancel(attempt);
@@ -122,12 +131,13 @@ impl Manager {
     /// Starts the loops, and returns once the batch system has been looked at.
     pub async fn watch(self: Arc<Self>, node: Arc<Node>) {
         let (looked, first_look) = tokio::sync::oneshot::channel();
-        tokio::spawn(self.clone().keep_submitting(node.clone()));
-        tokio::spawn(async move {
+        let retired = self.retired.clone();
+        tokio::spawn(retired.clone().run_until_cancelled_owned(self.clone().keep_submitting(node.clone())));
+        tokio::spawn(retired.run_until_cancelled_owned(async move {
             let capacity = self.look_at_capacity(&node, None).await;
             let _ = looked.send(());
             self.keep_polling(&node, capacity).await;
-        });
+        }));
         let _ = timeout(FIRST_LOOK_WITHIN, first_look).await;
     }
 
@@ -165,18 +175,25 @@ impl Manager {
     }
 
     async fn hand_over(&self, node: &Node, tag: Tag, terms: Terms) {
-        let directories = tag.attempts().map(|attempt| node.places.attempt(attempt)).collect();
+        let directories = tag
+            .attempts()
+            .map(|attempt| node.places.spot(attempt, terms.account.as_ref()).directory)
+            .collect();
         let submission = Submission { tag, terms, directories };
-        let answer = self.driver.submit(&submission).await;
+        let answer = self.setup().driver.submit(&submission).await;
         match &answer {
-            Ok(state) => {
-                for attempt in tag.attempts() {
-                    node.engine.send(Event::Host(attempt, HostEvent::Observed(state.clone()))).await;
+            Ok((state, id)) => {
+                for (attempt, position) in tag.attempts().zip(1..) {
+                    let name = if tag.is_array() { format!("{id}[{position}]") } else { id.clone() };
+                    for event in [HostEvent::Named(name), HostEvent::Observed(state.clone())] {
+                        node.engine.send(Event::Host(attempt, event)).await;
+                    }
                 }
             }
             Err(error) if error.at_limit => tracing::debug!(%tag, "at a submit limit: {}", error.complaint),
             Err(error) => tracing::warn!(%tag, "the submission may have failed: {}", error.complaint),
         }
+        let answer = answer.map(|(state, _)| state);
         let refusal =
             answer.as_ref().err().filter(|error| error.at_limit).map(|error| error.complaint.clone());
         let Attempts { line, watched } = &mut *lock(&self.attempts);
@@ -188,7 +205,7 @@ impl Manager {
 
     /// Every query is made from here, so none overlaps another and no client causes one.
     async fn keep_polling(&self, node: &Node, mut capacity: Capacity) {
-        let next_look = || self.traits.poll.map(|poll| Instant::now() + poll * QUIET_POLLS);
+        let next_look = || self.setup().traits.poll.map(|poll| Instant::now() + poll * QUIET_POLLS);
         let has_work = || lock(&self.attempts).watched.due().next().is_some();
         let mut capacity_due = next_look();
         loop {
@@ -197,10 +214,12 @@ impl Manager {
             }
             let mut changed = false;
             if has_work() {
-                self.driver.pause().await;
+                self.setup().driver.pause().await;
                 changed = self.look_at_attempts(node).await;
             }
-            if capacity_due.is_some_and(|due| changed || due <= Instant::now()) {
+            if self.setup_changed.swap(false, Ordering::Relaxed)
+                || capacity_due.is_some_and(|due| changed || due <= Instant::now())
+            {
                 capacity = self.look_at_capacity(node, Some(capacity)).await;
                 capacity_due = next_look();
             }
@@ -208,8 +227,8 @@ impl Manager {
     }
 
     async fn look_at_capacity(&self, node: &Node, last: Option<Capacity>) -> Capacity {
-        let manager = &self.policy.name;
-        let capacity = match self.driver.inventory().await {
+        let manager = &self.setup().policy.name.clone();
+        let capacity = match self.setup().driver.inventory().await {
             Ok(found) => found.capacity(manager.clone()),
             Err(error) => {
                 let known = last.clone().unwrap_or_else(|| Capacity::unknown(manager.clone()));
@@ -228,10 +247,11 @@ impl Manager {
 
     /// Returns whether anything has changed.
     async fn look_at_attempts(&self, node: &Node) -> bool {
-        let follow =
-            |(attempt, cancelled)| (attempt, Followed { directory: node.places.attempt(attempt), cancelled });
+        let follow = |(attempt, account, cancelled): (_, Option<&UserName>, _)| {
+            (attempt, Followed { spot: node.places.spot(attempt, account), cancelled })
+        };
         let asked: BTreeMap<AttemptId, Followed> = lock(&self.attempts).watched.due().map(follow).collect();
-        let states = self.driver.look(&asked).await.map_err(|error| format!("{error:#}"));
+        let states = self.setup().driver.look(&asked).await.map_err(|error| format!("{error:#}"));
         let news = {
             let Attempts { line, watched } = &mut *lock(&self.attempts);
             let changes = watched.take_answer(asked.into_keys(), &states);

@@ -15,6 +15,7 @@ pub mod local;
 mod manager;
 mod pbs;
 mod script;
+mod setup;
 mod slurm;
 mod submission;
 mod watched;
@@ -23,12 +24,15 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use futures::future::BoxFuture;
 use gridmoot_config::site::{self, System};
-use gridmoot_protocol::{ids::AttemptId, step::BatchState};
-use gridmoot_runner::AttemptDirectory;
+use gridmoot_protocol::{
+    ids::{AttemptId, UserName},
+    step::BatchState,
+};
 pub use manager::Manager;
+pub use setup::Setup;
 
 use self::{inventory::Inventory, submission::Submission};
-use crate::files::places::Places;
+use crate::files::{places::Places, spot::Spot};
 
 /// A driver hands runners to a batch system and finds them again by their submission's tag, so it
 /// keeps nothing that must survive a restart.
@@ -37,7 +41,14 @@ trait Driver: Send + Sync {
 
     fn inventory(&self) -> BoxFuture<'_, anyhow::Result<Inventory>>;
 
-    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>>;
+    /// Returns its state, and the batch system's id for it.
+    fn submit<'a>(
+        &'a self,
+        submission: &'a Submission,
+    ) -> BoxFuture<'a, Result<(BatchState, String), SubmitError>>;
+
+    /// Removes every job of an account, whoever submitted it.
+    fn purge<'a>(&'a self, account: &'a UserName) -> BoxFuture<'a, anyhow::Result<()>>;
 
     /// One query for all, after which the cancelled ones are taken out of the batch system. An
     /// attempt that is left out of the answer is not in it.
@@ -64,7 +75,7 @@ struct Traits {
 
 /// An attempt that has been handed over.
 struct Followed {
-    directory: AttemptDirectory,
+    spot: Spot,
     /// Its runner has been told to stop already.
     cancelled: bool,
 }

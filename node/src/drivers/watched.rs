@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gridmoot_protocol::{
-    ids::AttemptId,
+    ids::{AttemptId, UserName},
     step::{BatchState, HostEvent},
 };
 
@@ -16,6 +16,7 @@ pub struct Watched(BTreeMap<AttemptId, Watch>);
 struct Watch {
     /// A query that lacks it means nothing until its submission has returned.
     is_submitting: bool,
+    account: Option<UserName>,
     cancelled: bool,
     /// The last state that the host was told, or why there was none.
     told: Option<Result<BatchState, String>>,
@@ -37,8 +38,8 @@ pub fn is_live(state: &BatchState) -> bool {
 }
 
 impl Watched {
-    pub fn adopt(&mut self, attempt: AttemptId) {
-        self.0.entry(attempt).or_default();
+    pub fn adopt(&mut self, attempt: AttemptId, account: Option<UserName>) {
+        self.0.entry(attempt).or_default().account = account;
     }
 
     pub fn submitting(&mut self, attempt: AttemptId) {
@@ -52,7 +53,7 @@ impl Watched {
         answer: &Result<BatchState, SubmitError>,
     ) {
         let watch = self.0.entry(attempt).or_default();
-        watch.is_submitting = false;
+        (watch.is_submitting, watch.account) = (false, terms.account.clone());
         match answer {
             Ok(state) => watch.told = Some(Ok(state.clone())),
             Err(error) => watch.doubt = Some((error.clone(), terms.clone())),
@@ -63,10 +64,10 @@ impl Watched {
         self.0.entry(attempt).and_modify(|watch| watch.cancelled = true);
     }
 
-    /// Those to ask about, and whether each is cancelled.
-    pub fn due(&self) -> impl Iterator<Item = (AttemptId, bool)> {
+    /// Those to ask about, each with its account and whether it is cancelled.
+    pub fn due(&self) -> impl Iterator<Item = (AttemptId, Option<&UserName>, bool)> {
         let returned = self.0.iter().filter(|(_, watch)| !watch.is_submitting);
-        returned.map(|(attempt, watch)| (*attempt, watch.cancelled))
+        returned.map(|(attempt, watch)| (*attempt, watch.account.as_ref(), watch.cancelled))
     }
 
     /// A failed query ends nothing.

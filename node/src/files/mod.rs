@@ -7,4 +7,5 @@ pub mod meter;
 pub mod places;
 pub mod receive;
 pub mod serve;
+pub mod spot;
 mod wire;

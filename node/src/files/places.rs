@@ -15,10 +15,11 @@ use gridmoot_protocol::{
     files::{Blob, Manifest},
     ids::{AttemptId, SiteId, UserName},
     membership::Member,
+    step::Assignment,
 };
 use gridmoot_runner::AttemptDirectory;
 
-use super::durable;
+use super::{durable, spot::Spot};
 
 #[derive(Clone, Debug)]
 pub struct Places {
@@ -102,6 +103,28 @@ impl Places {
 
     pub fn attempts(&self) -> PathBuf {
         self.spool.join("attempts")
+    }
+
+    /// Each account makes a directory of its own here, for its attempts.
+    pub fn accounts(&self) -> PathBuf {
+        self.spool.join("accounts")
+    }
+
+    pub fn open_accounts(&self) -> anyhow::Result<()> {
+        crate::login::contact::open_spool(&self.spool)?;
+        durable::create_private_dir(&self.accounts())?;
+        Ok(fs::set_permissions(self.accounts(), std::os::unix::fs::PermissionsExt::from_mode(0o1733))?)
+    }
+
+    pub fn spot(&self, attempt: AttemptId, account: Option<&UserName>) -> Spot {
+        let theirs = |account: &UserName| {
+            AttemptDirectory(self.accounts().join(account.as_str()).join(attempt.to_string()))
+        };
+        Spot { directory: account.map_or_else(|| self.attempt(attempt), theirs), account: account.cloned() }
+    }
+
+    pub fn spot_of(&self, assignment: &Assignment) -> Spot {
+        self.spot(assignment.attempt, assignment.account.as_ref())
     }
 
     pub fn attempt(&self, attempt: AttemptId) -> AttemptDirectory {

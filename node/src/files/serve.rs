@@ -2,20 +2,21 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
-    io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
-    path::PathBuf,
+    io::{self, BufWriter, ErrorKind, Write},
     time::Duration,
 };
 
 use gridmoot_protocol::{
     files::Blob,
-    host::HostedPhase,
+    host::{Hosted, HostedPhase},
     ids::{AttemptId, SiteId},
     outcome::{LogStream, brief},
 };
 
-use super::wire::{FileAnswer, FileRequest, STALL, with_blocking};
+use super::{
+    spot::Stretch,
+    wire::{FileAnswer, FileRequest, STALL, with_blocking},
+};
 use crate::{
     blocking,
     daemon::Node,
@@ -23,11 +24,7 @@ use crate::{
 };
 
 const LOG_BYTES_AT_ONCE: u64 = 4 << 20;
-const LOG_LOOK_EVERY: Duration = Duration::from_millis(40);
-const LOG_LOOKS: u32 = 50;
-
-/// A file, an offset in it and a length.
-type Stretch = (PathBuf, u64, u64);
+const LOG_WAIT: Duration = Duration::from_secs(2);
 
 pub async fn serve(node: &Node, asker: SiteId, mut channel: Channel) -> io::Result<()> {
     let request = tokio::time::timeout(STALL, frames::read(&mut channel)).await??;
@@ -41,24 +38,19 @@ pub async fn serve(node: &Node, asker: SiteId, mut channel: Channel) -> io::Resu
     };
     let (answer, stretches) = match stretches {
         Ok(stretches) => {
-            (FileAnswer::Follows { bytes: stretches.iter().map(|(.., length)| length).sum() }, stretches)
+            (FileAnswer::Follows { bytes: stretches.iter().map(|stretch| stretch.length).sum() }, stretches)
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
             (FileAnswer::Refused(brief(error.to_string())), Vec::new())
         }
         Err(error) => (FileAnswer::Failed(brief(error.to_string())), Vec::new()),
     };
-    let meter = sending.map(|job| node.meters.start(job, stretches.iter().map(|(.., length)| length).sum()));
+    let meter =
+        sending.map(|job| node.meters.start(job, stretches.iter().map(|stretch| stretch.length).sum()));
     with_blocking(channel, meter, move |mut bridge| {
         let mut out = BufWriter::with_capacity(256 << 10, &mut bridge);
         out.write_all(&gridmoot_protocol::codec::frame(&answer))?;
-        for (path, offset, length) in stretches {
-            let mut file = File::open(path)?;
-            file.seek(SeekFrom::Start(offset))?;
-            if io::copy(&mut file.take(length), &mut out)? != length {
-                return Err(io::Error::other("a file shrank while it was being sent"));
-            }
-        }
+        stretches.into_iter().try_for_each(|stretch| stretch.copy_to(&mut out))?;
         out.flush()?;
         drop(out);
         bridge.close()
@@ -87,7 +79,7 @@ async fn inputs(
         }
         let stretch = |(blob, offset): (Blob, u64)| match blob.size.checked_sub(offset) {
             Some(length) if allowed.contains(&blob) && shelf.has(blob) => {
-                Ok((shelf.path(blob), offset, length))
+                Ok(Stretch { account: None, path: shelf.path(blob), offset, length })
             }
             _ => Err(refusal(format!("the origin has no input {} for this job", blob.digest))),
         };
@@ -97,15 +89,17 @@ async fn inputs(
 }
 
 async fn bundle(node: &Node, origin: SiteId, attempt: AttemptId, offset: u64) -> io::Result<Vec<Stretch>> {
-    let reported =
-        node.engine.read(move |core| match &core.site.host().attempt_from(origin, attempt)?.phase {
-            HostedPhase::Ended(report) => report.bundle,
-            _ => None,
-        });
-    let bundle = reported.await.ok_or_else(|| refusal("the host has no such results"))?;
-    let path = node.places.attempt(attempt).bundle();
-    match (size_of(&path).await? >= bundle.size, bundle.size.checked_sub(offset)) {
-        (true, Some(length)) => Ok(vec![(path, offset, length)]),
+    let reported = node.engine.read(move |core| match core.site.host().attempt_from(origin, attempt)? {
+        Hosted { phase: HostedPhase::Ended(report), assignment, .. } => {
+            Some((report.bundle?, assignment.clone()))
+        }
+        _ => None,
+    });
+    let (bundle, assignment) = reported.await.ok_or_else(|| refusal("the host has no such results"))?;
+    let spot = node.places.spot_of(&assignment);
+    let path = spot.directory.bundle();
+    match (spot.size_of(path.clone()).await? >= bundle.size, bundle.size.checked_sub(offset)) {
+        (true, Some(length)) => Ok(vec![Stretch { account: spot.account, path, offset, length }]),
         _ => Err(refusal(format!("{} is missing or cut short", path.display()))),
     }
 }
@@ -119,26 +113,18 @@ async fn log(
     offset: u64,
     wait: bool,
 ) -> io::Result<Vec<Stretch>> {
-    if !node.engine.read(move |core| core.site.host().attempt_from(origin, attempt).is_some()).await {
-        return Err(refusal("the host has no such attempt"));
-    }
-    let path = node.places.attempt(attempt).log(index, stream);
-    for _ in 0..LOG_LOOKS {
-        match size_of(&path).await?.saturating_sub(offset) {
-            0 if wait => tokio::time::sleep(LOG_LOOK_EVERY).await,
+    let hosted = node
+        .engine
+        .read(move |core| Some(core.site.host().attempt_from(origin, attempt)?.assignment.clone()));
+    let spot = node.places.spot_of(&*hosted.await.ok_or_else(|| refusal("the host has no such attempt"))?);
+    // Each look as an account starts a process.
+    let (path, looks) = (spot.directory.log(index, stream), if spot.account.is_some() { 2 } else { 50 });
+    for _ in 0..looks {
+        match spot.size_of(path.clone()).await?.saturating_sub(offset).min(LOG_BYTES_AT_ONCE) {
+            0 if wait => tokio::time::sleep(LOG_WAIT / looks).await,
             0 => break,
-            length => return Ok(vec![(path, offset, length.min(LOG_BYTES_AT_ONCE))]),
+            length => return Ok(vec![Stretch { account: spot.account, path, offset, length }]),
         }
     }
     Ok(Vec::new())
-}
-
-/// Opens the file, because NFS refreshes a size only then.
-async fn size_of(path: &std::path::Path) -> io::Result<u64> {
-    let path = path.to_owned();
-    match blocking(move || File::open(path)?.metadata()).await {
-        Ok(file) => Ok(file.len()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
-        Err(error) => Err(error),
-    }
 }

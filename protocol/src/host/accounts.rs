@@ -44,7 +44,7 @@ impl Accounts {
         Ok(Self(tenancies.into_iter().map(|tenancy| (tenancy.account.clone(), tenancy)).collect()))
     }
 
-    /// `None` where jobs run as the node. The site's own users run as themselves, but nobody as root.
+    /// `None` where jobs run as the node. The site's own users run as themselves.
     pub fn choose(
         &self,
         policy: &SharePolicy,
@@ -55,7 +55,7 @@ impl Accounts {
         if policy.isolation != Isolation::Account {
             return Ok(None);
         }
-        let own = (!guest && user.name.as_str() != "root").then_some(&user.name);
+        let own = (!guest && !policy.privileged.contains(&user.name)).then_some(&user.name);
         if let Some(name) = policy.mapped.get(user).or(own) {
             return Ok(Some(Account { name: name.clone(), pooled: false }));
         }

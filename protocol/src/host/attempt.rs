@@ -202,6 +202,12 @@ impl Attempt {
 
     /// Weighs the runner's record against the batch system's verdict. A kill is never a success.
     fn judge(&self, mut report: Report, kill: Option<Kill>, declined: Option<String>) -> Report {
+        // Under account isolation the job itself can write that record.
+        let awarded = &self.hosted.assignment.indices;
+        if !report.is_well_formed(awarded) {
+            report = Report::lost(awarded, "the runner's record of it made no sense");
+        }
+        report.fault = report.fault.map(brief);
         let last = report.results.len().saturating_sub(1);
         for (position, result) in report.results.iter_mut().enumerate() {
             // A batch system does not say which element ran out of memory, so none is trusted.

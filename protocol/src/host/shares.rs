@@ -32,6 +32,8 @@ pub struct SharePolicy {
     /// Under account isolation: the users who have an account here, and the accounts for the rest.
     pub mapped: BTreeMap<User, UserName>,
     pub pool: Vec<UserName>,
+    /// Root and the node's own account. Their jobs, too, run under the pool.
+    pub privileged: Vec<UserName>,
     pub max_seconds: Option<u64>,
     pub max_cpus: Option<u64>,
 }
@@ -44,6 +46,7 @@ impl Default for SharePolicy {
             isolation: Isolation::Sandbox,
             mapped: BTreeMap::new(),
             pool: Vec::new(),
+            privileged: Vec::new(),
             max_seconds: None,
             max_cpus: None,
         }

@@ -45,10 +45,12 @@ impl Launcher {
 /// Each build has its own name, since a queued job must get the runner that understands its plan.
 fn copy_own_program(bin: &Path) -> io::Result<PathBuf> {
     durable::create_private_dir(bin)?;
+    // Other accounts run it too, and can reach it only once the spool is opened to them.
+    fs::set_permissions(bin, std::os::unix::fs::PermissionsExt::from_mode(0o711))?;
     let program = fs::metadata("/proc/self/exe")?;
     let runner = bin.join(format!("gridmoot-{}-{}-{}", crate::VERSION, program.len(), program.mtime()));
     if !runner.exists() {
-        durable::write(&runner, &fs::read("/proc/self/exe")?, 0o700)?;
+        durable::write(&runner, &fs::read("/proc/self/exe")?, 0o755)?;
     }
     Ok(runner)
 }

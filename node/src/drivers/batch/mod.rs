@@ -5,7 +5,7 @@ mod launcher;
 mod listing;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -13,7 +13,11 @@ use std::{
 use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
 use gridmoot_config::site;
-use gridmoot_protocol::{ids::AttemptId, step::BatchState};
+use gridmoot_protocol::{
+    ids::{AttemptId, UserName},
+    step::BatchState,
+};
+use gridmoot_runner::Errand;
 
 use self::listing::Reader;
 pub use self::{
@@ -27,7 +31,7 @@ use super::{
     inventory::Inventory,
     submission::Submission,
 };
-use crate::{blocking, files::places::Places, lock};
+use crate::{files::places::Places, lock};
 
 const PACK_FOR: Duration = Duration::from_secs(20);
 /// Grid Engine writes its accounting every 15 s unless it is told otherwise.
@@ -69,6 +73,9 @@ pub trait Scheduler: Send + Sync + 'static {
     ) -> impl Future<Output = anyhow::Result<BTreeMap<AttemptId, BatchState>>> + Send {
         async { Ok(no_history(attempts)) }
     }
+
+    /// Removes every job of the commands' account.
+    fn purge(&self, commands: &Commands) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// The ids come from the listing just made, because Slurm reuses them after a crash.
     fn cancel(&self, commands: &Commands, ids: &[String])
@@ -149,21 +156,28 @@ impl<S: Scheduler> Driver for Batch<S> {
         .boxed()
     }
 
-    fn submit<'a>(&'a self, submission: &'a Submission) -> BoxFuture<'a, Result<BatchState, SubmitError>> {
+    fn submit<'a>(
+        &'a self,
+        submission: &'a Submission,
+    ) -> BoxFuture<'a, Result<(BatchState, String), SubmitError>> {
         async move {
             let share = self.manager.share(&submission.terms.queue);
             let order = Order { submission, share, launcher: &self.launcher };
             let call = self.scheduler.request(&self.commands, order).await?;
-            let printed = self.commands.call(&call).await.map_err(|failure| SubmitError {
+            let printed = self.commands.as_account(submission.terms.account.as_ref()).call(&call).await.map_err(|failure| SubmitError {
                 complaint: failure.to_string(),
                 at_limit: S::is_at_limit(&failure),
             })?;
             let id = self.scheduler.accepted(&printed);
             let id = id.with_context(|| format!("{} printed no job id: {printed:?}", call.program))?;
             tracing::info!(tag = %submission.tag, manager = %self.manager.name, batch_id = %id, "handed over");
-            Ok(BatchState::Queued { reason: None })
+            Ok((BatchState::Queued { reason: None }, id))
         }
         .boxed()
+    }
+
+    fn purge<'a>(&'a self, account: &'a UserName) -> BoxFuture<'a, anyhow::Result<()>> {
+        async { Ok(self.scheduler.purge(&self.commands.as_account(Some(account))).await?) }.boxed()
     }
 
     fn look<'a>(
@@ -171,18 +185,24 @@ impl<S: Scheduler> Driver for Batch<S> {
         attempts: &'a BTreeMap<AttemptId, Followed>,
     ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
         async move {
-            let followed: Vec<AttemptId> = attempts.keys().copied().collect();
-            let listing = self.scheduler.list(&self.commands, &followed).await?;
+            let listing = self.list(attempts).await?;
             let cancelled = attempts.iter().map(|(attempt, followed)| (*attempt, followed.cancelled));
-            let mut reading = lock(&self.reader).read(cancelled, listing);
-            for ids in reading.to_remove.chunks(IDS_IN_A_COMMAND) {
-                // Whatever is still listed at the next query is tried again.
-                if let Err(error) = self.scheduler.cancel(&self.commands, ids).await {
-                    tracing::warn!(manager = %self.manager.name, "cannot cancel: {error}");
+            let mut reading = lock(&self.reader).read(cancelled, listing.clone());
+            let to_remove = BTreeSet::from_iter(reading.to_remove.iter().filter(|id| !id.is_empty()));
+            let doomed = listing
+                .iter()
+                .filter(|job| to_remove.contains(&job.id))
+                .map(|job| (job.attempt, job.id.clone()));
+            for (account, ids) in by_account(attempts, doomed) {
+                for ids in ids.chunks(IDS_IN_A_COMMAND) {
+                    // Whatever is still listed at the next query is tried again.
+                    if let Err(error) = self.scheduler.cancel(&self.commands.as_account(account), ids).await {
+                        tracing::warn!(manager = %self.manager.name, "cannot cancel: {error}");
+                    }
                 }
             }
             let gone = attempts.iter().filter(|(attempt, _)| !reading.states.contains_key(attempt));
-            let causes = self.causes(gone.collect()).await;
+            let causes = self.causes(attempts, gone.collect()).await;
             reading.states.extend(causes);
             Ok(reading.states)
         }
@@ -194,25 +214,63 @@ impl<S: Scheduler> Driver for Batch<S> {
     }
 }
 
+fn by_account<T>(
+    attempts: &BTreeMap<AttemptId, Followed>,
+    items: impl Iterator<Item = (AttemptId, T)>,
+) -> BTreeMap<Option<&UserName>, Vec<T>> {
+    let mut groups: BTreeMap<_, Vec<T>> = BTreeMap::new();
+    items.for_each(|(attempt, item)| {
+        groups.entry(attempts[&attempt].spot.account.as_ref()).or_default().push(item)
+    });
+    groups
+}
+
 impl<S: Scheduler> Batch<S> {
+    /// One query for each account in use. A user's jobs can name themselves as they please, and
+    /// can hinder their own account's commands, so each account speaks only for its own attempts.
+    async fn list(&self, attempts: &BTreeMap<AttemptId, Followed>) -> anyhow::Result<Vec<Listed>> {
+        let (followed, mut listing) = (Vec::from_iter(attempts.keys().copied()), Vec::new());
+        let groups = by_account(attempts, followed.iter().map(|attempt| (*attempt, *attempt)));
+        let only_one = groups.len() == 1;
+        for (account, theirs) in groups {
+            match self.scheduler.list(&self.commands.as_account(account), &followed).await {
+                Ok(listed) => listing
+                    .extend(listed.into_iter().filter(|job| theirs.binary_search(&job.attempt).is_ok())),
+                Err(error) if only_one || account.is_none() => return Err(error),
+                Err(error) => {
+                    let state =
+                        BatchState::Queued { reason: Some(format!("this state may be stale: {error:#}")) };
+                    listing.extend(theirs.into_iter().map(|attempt| Listed::new(attempt, "", state.clone())));
+                }
+            }
+        }
+        Ok(listing)
+    }
+
     /// History is slow to read and late to be written, so it is asked only about a runner that was
     /// interrupted. That one counts as running until its cause is there, or is overdue.
-    async fn causes(&self, gone: Vec<(&AttemptId, &Followed)>) -> BTreeMap<AttemptId, BatchState> {
-        let uncancelled = gone.into_iter().filter(|(_, followed)| !followed.cancelled);
-        let mut directories: BTreeMap<_, _> =
-            uncancelled.map(|(attempt, followed)| (*attempt, followed.directory.clone())).collect();
-        let interrupted: Vec<AttemptId> = blocking(move || {
-            directories.retain(|_, directory| gridmoot_runner::was_interrupted(directory));
-            directories.into_keys().collect()
-        })
-        .await;
-        let mut causes = BTreeMap::new();
-        if !interrupted.is_empty() {
-            causes = self.scheduler.history(&self.commands, &interrupted).await.unwrap_or_else(|error| {
-                tracing::warn!(manager = %self.manager.name, "cannot read how jobs ended: {error:#}");
-                BTreeMap::new()
-            });
-            causes.retain(|attempt, _| interrupted.binary_search(attempt).is_ok());
+    async fn causes(
+        &self,
+        attempts: &BTreeMap<AttemptId, Followed>,
+        gone: Vec<(&AttemptId, &Followed)>,
+    ) -> BTreeMap<AttemptId, BatchState> {
+        let (mut interrupted, mut causes) = (Vec::new(), BTreeMap::new());
+        for (attempt, followed) in gone.into_iter().filter(|(_, followed)| !followed.cancelled) {
+            let asked = tokio::time::timeout(
+                self.settings.command_timeout,
+                followed.spot.holds(Errand::WasInterrupted),
+            );
+            interrupted.extend(matches!(asked.await, Ok(Ok(true))).then_some(*attempt));
+        }
+        for (account, theirs) in by_account(attempts, interrupted.iter().map(|attempt| (*attempt, *attempt)))
+        {
+            match self.scheduler.history(&self.commands.as_account(account), &theirs).await {
+                Ok(found) => causes
+                    .extend(found.into_iter().filter(|(attempt, _)| theirs.binary_search(attempt).is_ok())),
+                Err(error) => {
+                    tracing::warn!(manager = %self.manager.name, "cannot read how jobs ended: {error:#}")
+                }
+            }
         }
         let unexplained = &mut *lock(&self.unexplained);
         let before = std::mem::take(unexplained);

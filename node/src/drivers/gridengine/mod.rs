@@ -60,6 +60,16 @@ impl Scheduler for GridEngine {
         failure.says_any(&["jobs are allowed per", "submit a job with more than"])
     }
 
+    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
+        // It fails for an account that has no jobs.
+        let listed = commands.run("qstat", &["-u", commands.user()]).await?;
+        if listed.trim().is_empty() {
+            Ok(())
+        } else {
+            commands.run("qdel", &["-u", commands.user()]).await.map(drop)
+        }
+    }
+
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
         let listing = commands.run("qstat", &["-xml", "-u", commands.user(), "-s", "prs"]).await?;
         let mut listed = jobs::listed(&listing).context("cannot read the jobs that qstat lists")?;

@@ -69,6 +69,11 @@ impl Scheduler for HtCondor {
         failure.says_any(&["would exceed MAX_JOBS_"])
     }
 
+    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
+        let answer = commands.run("condor_rm", &[commands.user()]).await;
+        answer.or_else(|failure| failure.excuse(&["Couldn't find"])).map(drop)
+    }
+
     async fn list(&self, commands: &Commands, _: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
         let constraint = format!("{} =!= undefined", request::TAG_ATTRIBUTE);
         let options = ["-json", "-attributes", jobs::ATTRIBUTES, "-constraint", &constraint];

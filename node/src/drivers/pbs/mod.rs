@@ -59,6 +59,14 @@ impl Scheduler for Pbs {
         failure.says_any(&["would exceed", "Maximum number of jobs", "Array job exceeds"])
     }
 
+    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
+        let selected = commands.run("qselect", &["-u", commands.user()]).await?;
+        for ids in Vec::from_iter(selected.split_whitespace().map(str::to_owned)).chunks(IDS_IN_A_COMMAND) {
+            self.cancel(commands, ids).await?;
+        }
+        Ok(())
+    }
+
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
         // `qstat -u` would choose the short form, and plain `qstat -f` lists everybody's jobs.
         let selected = commands.run("qselect", &["-u", commands.user()]).await?;

@@ -61,6 +61,16 @@ impl Scheduler for Script {
         failure.code == Some(AT_LIMIT)
     }
 
+    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
+        let printed = self.ask(commands, "find", &[]).await?;
+        for ids in Vec::from_iter(printed.lines().filter_map(|line| line.split_whitespace().next()))
+            .chunks(IDS_IN_A_COMMAND)
+        {
+            self.ask(commands, "cancel", ids).await?;
+        }
+        Ok(())
+    }
+
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
         let printed = self.ask(commands, "find", &[]).await?;
         let mut found = answers::found(&printed)?;

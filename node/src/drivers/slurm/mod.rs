@@ -61,6 +61,10 @@ impl Scheduler for Slurm {
         failure.says_any(&["MaxSubmit", "GrpSubmit", request::RETRYING, "Invalid job array specification"])
     }
 
+    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
+        commands.run("scancel", &["--quiet", "--user", commands.user()]).await.map(drop)
+    }
+
     async fn list(&self, commands: &Commands, _: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
         let named = lock(&self.clusters).clone();
         let mut listed = Vec::new();
