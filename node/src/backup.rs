@@ -164,3 +164,16 @@ fn import(store: &Store, mut records: &mut dyn Read) -> anyhow::Result<()> {
     batch.put(restored_key(), &Counter(1));
     Ok(store.commit(batch)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_keeps_its_bytes() {
+        assert_eq!(
+            codec::frame(&Change(vec![7].into(), Some(vec![8].into()))),
+            [0, 0, 0, 9, 49, 0, 1, 0, 1, 7, 1, 1, 8]
+        );
+    }
+}

@@ -9,4 +9,5 @@ mod htcondor;
 mod login_nodes;
 mod managers;
 mod partitions;
+mod pools;
 mod slurm;

@@ -143,3 +143,49 @@ fn both_sites_hold_a_hundred_records_with_equal_totals_across_restarts() {
         [&home.status(&job)["owner"], &json!(job), &json!(1), &json!(5)]
     );
 }
+
+#[test]
+fn managers_come_and_go_and_settings_change_under_running_jobs() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(1);
+    let shares = || home.peer("away")["shares"].as_array().unwrap().len();
+    let running = home.submit("", &bed.hold_at("go"));
+    bed.await_starts(1);
+
+    away.cli("manager add local name=spare slots=2 lend=100").ok();
+    await_that("two shares", || shares() == 2);
+    home.run("--queue @spare --cpus 2", "true").ok();
+    let settings = std::fs::read_to_string(away.dir.join("gridmoot.toml")).unwrap();
+    assert!(settings.contains("# The percentage of its CPUs"));
+    away.cli("manager add local name=other slot=2").complains(&["unknown setting `slot`"]);
+    away.cli("manager remove local").complains(&["still runs job", "drain @local"]);
+    assert_eq!(std::fs::read_to_string(away.dir.join("gridmoot.toml")).unwrap(), settings);
+    away.cli("manager remove spare").ok();
+    await_that("one share", || shares() == 1);
+
+    away.edit_settings(|text| text.replace("slots = 1", "slots = 3"));
+    away.cli("reload").ok();
+    await_that("more CPUs", || home.peer("away")["shares"][0]["total"]["cpus"] == 3);
+    away.edit_settings(|text| format!("transports = 'tcp'\n{}", text.replace("lend = 100", "lend = 0")));
+    away.cli("reload").complains(&["the old settings stay", "`transports` has changed"]);
+    home.run("--cpus 2", "true").ok();
+    bed.open("go");
+    home.wait(&running).ok();
+}
+
+#[test]
+fn the_doctor_probes_each_share_and_leaves_no_job_behind() {
+    let bed = Bed::default();
+    let shares = "[[manager.share]]\nqueue = 'open'\n[[manager.share]]\nqueue = 'shut'";
+    let home = bed.site("home").slots(2).manager_setting(shares).start();
+    let found = home.cli("doctor --json").json()["shares"][0].clone();
+    assert_eq!(
+        [&found["share"], &found["works"], &found["can"]],
+        [&json!("open@local"), &json!(true), &json!([])]
+    );
+    assert_eq!(found["cannot"].as_array().unwrap().len(), 7);
+    home.cli("drain shut").ok();
+    let said = home.cli("doctor").exits(1).stdout;
+    assert!(said.contains("works: an input went in") && said.contains("gridmoot resume"), "{said}");
+    assert_eq!(home.cli("jobs --json").ok(), "[]");
+}

@@ -183,3 +183,26 @@ fn a_card_first_heard_from_a_restarted_peer_is_revived_too() {
     assert_eq!(directory.learn(numbered(5), seconds(40), at(2)), Ok(News::Load(south())));
     assert_eq!(listing(&directory).expires, at(42));
 }
+
+#[test]
+fn a_revocation_needs_an_admin_and_outlasts_every_later_advert() {
+    let revoked_by = |signer| {
+        let revocation =
+            key(signer).sign(founding().id(), &gridmoot_protocol::membership::Revocation(south())).ok();
+        Card { revocation, ..numbered(1) }
+    };
+    let mut directory = informed();
+    assert_eq!(directory.learn(revoked_by(SOUTH), LIFETIME, at(11)), Err(Forgery::Revocation));
+    assert_eq!(directory.learn(revoked_by(ADMIN), LIFETIME, at(11)), Ok(News::Lasting(south())));
+    assert_eq!(directory.learn(numbered(9), LIFETIME, at(12)), Ok(News::Nothing));
+    assert!(directory.get(south()).unwrap().is_revoked());
+}
+
+#[test]
+fn a_card_keeps_its_bytes() {
+    let bytes = gridmoot_protocol::codec::encode(&numbered(5));
+    assert_eq!(
+        gridmoot_protocol::ids::Digest::of(&bytes).to_string(),
+        "9909970ba20a32430bc502367d3609aabfaf21ea6701db70b65a2c5094094c62"
+    );
+}

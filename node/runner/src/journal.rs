@@ -66,3 +66,20 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<Entry>> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_keep_their_bytes_and_a_torn_one_ends_the_journal() {
+        let ran = Entry::Ran(ElementResult::bare(7, gridmoot_protocol::outcome::Ending::Exited(3)));
+        assert_eq!(codec::encode(&ran), [[65, 0, 1, 0, 0, 7, 0, 3].as_slice(), &[0; 12]].concat());
+        let closed = codec::frame(&Entry::Closed { fault: Some("a".into()) });
+        assert_eq!(closed, [0, 0, 0, 8, 65, 0, 1, 0, 2, 1, 1, b'a']);
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [&codec::frame(&ran), &closed[..9]].concat()).unwrap();
+        assert!(matches!(read(file.path()).unwrap()[..], [Entry::Ran(_)]));
+    }
+}

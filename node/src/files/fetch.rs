@@ -126,14 +126,17 @@ async fn fetch(
         (reservation, missing) =
             blocking(move || reserve(in_flight, missing, min_free)).await.map_err(interrupted)?;
         if let Some(reservation) = reservation {
-            let (channel, bytes) = ask(node, from, &request(&reservation.wanted)).await?;
-            let meter = shown_on.map(|job| node.meters.start(job, bytes));
-            with_blocking(channel, meter, move |bridge| receive(bridge, &reservation.wanted)).await.map_err(
-                |error| match error {
-                    ReceiveError::Mismatch(_) => CollectError::Damaged(error.to_string()),
-                    ReceiveError::Io(error) => interrupted(error),
-                },
-            )?;
+            let transfer = async {
+                let (channel, bytes) = ask(node, from, &request(&reservation.wanted)).await?;
+                let meter = shown_on.map(|job| node.meters.start(job, bytes));
+                with_blocking(channel, meter, move |bridge| receive(bridge, &reservation.wanted))
+                    .await
+                    .map_err(|error| match error {
+                        ReceiveError::Mismatch(_) => CollectError::Damaged(error.to_string()),
+                        ReceiveError::Io(error) => interrupted(error),
+                    })
+            };
+            node.net.while_connected(from, transfer).await.map_err(interrupted)??;
         } else if !missing.is_empty() {
             others_landed.await;
         }

@@ -117,3 +117,20 @@ impl Write for Bridge {
         self.wait(async |channel| channel.flush().await)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_and_answers_keep_their_bytes() {
+        let attempt = AttemptId { job: gridmoot_protocol::ids::JobId([3; 10]), number: 4 };
+        let log = FileRequest::Log { attempt, index: 5, stream: LogStream::Stderr, offset: 6, wait: true };
+        assert_eq!(codec::encode(&log), [14, 0, 1, 0, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 1, 6, 1]);
+        assert_eq!(
+            codec::encode(&FileRequest::Bundle { attempt, offset: 7 })[4..],
+            [1, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 7]
+        );
+        assert_eq!(codec::encode(&FileAnswer::Failed("a".into())), [15, 0, 1, 0, 2, 1, b'a']);
+    }
+}

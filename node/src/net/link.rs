@@ -10,9 +10,10 @@ use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{Channel, Link, MESSAGES, Order, allowance::COSTLY, connections::Connection, door, frames, open};
-use crate::daemon::Node;
+use crate::{daemon::Node, lock};
 
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
 const REOPEN_AFTER: Duration = Duration::from_millis(50);
@@ -93,9 +94,20 @@ async fn carry(
     }
 }
 
-/// Reads a member's link to this site. The engine's queue is bounded, so a flood slows its sender.
+/// Reads a member's link to this site, until it opens another. yamux does not always wake the
+/// reader of a connection that has gone, so the old link cannot be left to end by itself.
 pub async fn listen(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Result<()> {
-    let Link { member: from, allowance, .. } = node.net.link(peer)?;
+    let (link, superseded) = (node.net.link(peer)?, CancellationToken::new());
+    std::mem::replace(&mut *lock(&link.listener), superseded.clone()).cancel();
+    superseded.run_until_cancelled(read(node, link, channel)).await.unwrap_or(Ok(()))
+}
+
+/// The engine's queue is bounded, so a flood slows its sender.
+async fn read(
+    node: Arc<Node>,
+    Link { member: from, allowance, .. }: Link,
+    channel: Channel,
+) -> io::Result<()> {
     let mut channel = BufReader::with_capacity(32 << 10, channel);
     let (Snapshot(cards), bytes) = frames::read_sized(&mut channel).await?;
     allowance.spend(bytes + cards.len() * COSTLY).await;

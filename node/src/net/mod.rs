@@ -63,6 +63,8 @@ struct Link {
     member: Member,
     outbox: mpsc::Sender<Message>,
     allowance: Arc<allowance::Allowance>,
+    /// Ends the reading of its last link to this site.
+    listener: Arc<Mutex<tokio_util::sync::CancellationToken>>,
     connection: watch::Receiver<Option<connections::Connection>>,
 }
 
@@ -81,6 +83,18 @@ impl Net {
 
     pub fn transport_to(&self, site: SiteId) -> Option<Transport> {
         lock(&self.links).get(&site)?.connection.borrow().map(|connection| connection.transport)
+    }
+
+    /// Gives up on work with a site when its connection goes, which its streams may not notice.
+    pub async fn while_connected<T>(&self, site: SiteId, work: impl Future<Output = T>) -> io::Result<T> {
+        let Some(mut connection) = lock(&self.links).get(&site).map(|link| link.connection.clone()) else {
+            return Ok(work.await);
+        };
+        connection.mark_unchanged();
+        tokio::select! {
+            outcome = work => Ok(outcome),
+            _ = connection.changed() => Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was lost")),
+        }
     }
 
     pub async fn open_files(&self, site: SiteId) -> io::Result<Channel> {

@@ -152,8 +152,10 @@ impl Network {
             let (outbox, inbox) = mpsc::channel(OUTBOX_MESSAGES_MAX);
             let (sender, connection) = watch::channel(None);
             tokio::spawn(link::keep(node.clone(), member.clone(), peer, connection.clone(), inbox));
-            lock(&node.net.links)
-                .insert(member.id, Link { member, outbox, allowance: Arc::default(), connection });
+            lock(&node.net.links).insert(
+                member.id,
+                Link { member, outbox, allowance: Arc::default(), listener: Arc::default(), connection },
+            );
             Contact { addresses: Vec::new(), connection: sender, redial: Redial::now() }
         });
         if contact.addresses != addresses {
@@ -276,7 +278,9 @@ fn accept_streams(node: &Arc<Node>) {
             async move {
                 let asker = node.net.link(peer)?;
                 asker.allowance.spend(COSTLY).await;
-                files::serve::serve(&node, asker.member.id, channel).await
+                node.net
+                    .while_connected(asker.member.id, files::serve::serve(&node, asker.member.id, channel))
+                    .await?
             }
         },
     );

@@ -2,6 +2,7 @@
 
 mod codec;
 mod files;
+mod golden;
 mod ids;
 mod index_set;
 mod membership;

@@ -65,6 +65,10 @@ impl Cluster {
         Self::start(bed, System::Slurm, name, cpus, "")
     }
 
+    pub fn slurm_of_two_machines(bed: &Bed, name: &str, cpus_each: u32) -> Self {
+        Self::up(System::Slurm, bed.path(name), &[cpus_each.to_string(), "2".to_owned()])
+    }
+
     /// One machine with 1 GiB for each CPU. `settings` are lines for the configuration of Slurm or
     /// HTCondor, or a script of `qconf` commands.
     pub fn start(bed: &Bed, system: System, name: &str, cpus: u32, settings: &str) -> Self {

@@ -1,5 +1,6 @@
 //! Federations of real node processes, driven through the real command line.
 
+pub mod accounts;
 mod bed;
 pub mod cluster;
 pub mod machine;

@@ -1,0 +1,248 @@
+//! What is sent and stored keeps its bytes. A change needs a new version, and a way to read the old one.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use data_encoding::HEXLOWER;
+use gridmoot_protocol::{
+    codec::{self, Enveloped},
+    continuity::{Heard, Stamp},
+    controls::Controls,
+    files::Blob,
+    host::{Hosted, HostedPhase, Receipt, SeenAwards, Tenancy},
+    ids::{AttemptId, JobId, ShapeId, ShareName},
+    index_set::IndexSet,
+    membership::{Member, Redemption, Revocation},
+    message::{Award, Body, Fate, Offer, Progress, Recalled, Recollection, Start, ToHost, ToOrigin},
+    origin::{
+        Archive, AwardsMade, Destination, Element, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
+    },
+    outcome::{ElementResult, Ending, Kill, Report, Span, Usage},
+    record::Counter,
+    resources::CPUS,
+    signed::Signed,
+    spec::Spec,
+    step::{Assignment, Tally},
+    time::Timestamp,
+};
+
+use crate::samples::*;
+
+const ATTEMPT: AttemptId = AttemptId { job: JobId([3; 10]), number: 4 };
+
+/// One line of the fixture, which must also read back to the same bytes.
+fn line<T: Enveloped>(name: &str, value: &T) -> String {
+    let bytes = codec::encode(value);
+    assert_eq!(codec::encode(&codec::decode::<T>(&bytes).unwrap()), bytes, "{name}");
+    format!("{name} {}\n", HEXLOWER.encode(&bytes))
+}
+
+fn indices() -> IndexSet {
+    "1-3,7".parse().unwrap()
+}
+
+fn share() -> ShareName {
+    ShareName { queue: "short".parse().unwrap(), manager: "slurm".parse().unwrap() }
+}
+
+fn signed() -> Signed<Spec> {
+    key(1).sign(founding().id(), &spec()).unwrap()
+}
+
+fn every_ending() -> Report {
+    let kills = [Kill::TimeLimit, Kill::OutOfMemory, Kill::NodeFailure, Kill::Preempted, Kill::Removed];
+    let endings = [
+        Ending::Exited(1),
+        Ending::Signalled(2),
+        Ending::NotStarted("a".into()),
+        Ending::TimeLimit { seconds: 3 },
+        Ending::OutOfMemory { limit: 4 },
+        Ending::OutOfDisk { limit: 5 },
+        Ending::Incomplete("b".into()),
+        Ending::Cancelled,
+        Ending::Lost("c".into()),
+    ];
+    let mut results = Vec::from_iter(
+        endings
+            .into_iter()
+            .chain(kills.map(Ending::Killed))
+            .zip(0..)
+            .map(|(ending, index)| ElementResult::bare(index, ending)),
+    );
+    results[0].usage =
+        Usage { started: Timestamp(6), wall: Duration::from_millis(7), cpu: Duration::from_secs(8) };
+    (results[0].logs[1], results[0].outputs) =
+        (Span { offset: 9, length: 10 }, Span { offset: 11, length: 12 });
+    Report { results, bundle: Some(Blob::of(b"bundle")), fault: Some("d".into()) }
+}
+
+fn messages() -> String {
+    let (attempt, shape) = (ATTEMPT, ShapeId(5));
+    let award = Award {
+        sequence: 1,
+        host_generation: 2,
+        attempt,
+        shape,
+        share: share(),
+        indices: indices(),
+        spec: signed(),
+    };
+    let to_host = [
+        ToHost::Award(award),
+        ToHost::Stop { attempt, cancel: indices() },
+        ToHost::Release { attempt },
+        ToHost::Recall { from: 6 },
+    ];
+    let fates = [
+        Fate::Held { indices: indices(), spec: signed() },
+        Fate::Released { ran: indices(), succeeded: IndexSet::default() },
+    ];
+    let attempts = fates.map(|fate| Recollection { sequence: 7, attempt, share: share(), fate }).into();
+    let to_origin = [
+        ToOrigin::Offer(Offer {
+            number: 1,
+            shape,
+            share: share(),
+            lanes: 2,
+            start: Start::Queued,
+            pack_for: Duration::from_secs(3),
+        }),
+        ToOrigin::Accept { attempt, progress: Progress::Running, note: Some("a".into()) },
+        ToOrigin::Report { attempt, report: every_ending() },
+        ToOrigin::Refusal { shape, reason: "b".into() },
+        ToOrigin::Forgotten { attempt },
+        ToOrigin::Recalled(Recalled {
+            from: 1,
+            attempts,
+            next: Some(2),
+            highest: 3,
+            whole: true,
+            restored_at: 4,
+        }),
+    ];
+    let bodies =
+        [Body::Hello].into_iter().chain(to_host.map(Body::ToHost)).chain(to_origin.map(Body::ToOrigin));
+    bodies
+        .map(message)
+        .chain([request(needs(&[(CPUS, 2)]))])
+        .map(|message| line("message", &message))
+        .collect()
+}
+
+fn origin_records() -> String {
+    let host = key(2).id();
+    let record = JobRecord {
+        id: ATTEMPT.job,
+        number: 1,
+        waiting: indices(),
+        hold: Some(Hold::InDoubt(host)),
+        attempts_made: 2,
+        reruns: vec![indices()],
+        unfetched: "9".parse().unwrap(),
+        succeeded: 3,
+        failed: 4,
+        cancelled: 5,
+        first_failure: Some((6, Ending::Exited(7))),
+        ran_at: [(host, 8)].into(),
+        started: Some(Timestamp(9)),
+        finished: None,
+        wall: Duration::from_secs(10),
+        remarks: vec!["a".into()],
+        remarks_made: 11,
+    };
+    let landing =
+        Phase::Landing(vec![Archive { index: 1, span: Span { offset: 2, length: 3 }, succeeded: true }]);
+    let placed =
+        [Phase::Awarded, Phase::Accepted(Progress::Queued), Phase::Returning, landing].map(|phase| {
+            line(
+                "placed",
+                &Placed {
+                    attempt: ATTEMPT,
+                    host,
+                    sequence: 1,
+                    host_generation: 2,
+                    share: share(),
+                    indices: indices(),
+                    phase,
+                    stop: None,
+                },
+            )
+        });
+    let destination = Some(Destination { directory: "/a".into(), account: Some(1), umask: 2 });
+    [
+        line("submitted", &Submitted { spec: signed(), destination }),
+        line("job", &record),
+        placed.concat(),
+        line("element", &Element { attempt: ATTEMPT, host, result: every_ending().results.remove(0) }),
+        line("awards-made", &AwardsMade { host, count: 1 }),
+        line("unsettled", &Unsettled { awards: [(host, 1)].into(), generations: BTreeMap::new() }),
+    ]
+    .concat()
+}
+
+fn host_records() -> String {
+    let (origin, user, account) = (key(1).id(), spec().owner, "pool1".parse().ok());
+    let assignment = Assignment {
+        attempt: ATTEMPT,
+        origin,
+        guest: true,
+        spec: signed(),
+        indices: indices(),
+        share: share(),
+        grant: resources(&[(CPUS, 4)]).quantities,
+        tasks: 2,
+        machines: 1,
+        account: account.clone(),
+        tenancy: Some(Timestamp(3)),
+        time_seconds: Some(5),
+        allocation_seconds: Some(6),
+        pack_for: Duration::from_secs(7),
+        confined: false,
+    };
+    let hosted = Hosted {
+        assignment: assignment.into(),
+        sequence: 8,
+        owner: user.clone(),
+        lease_seconds: Some(9),
+        accepted: Timestamp(10),
+        phase: HostedPhase::Sealing { kill: Some(Kill::Preempted), declined: None },
+        stop: Some(indices()),
+        doubted: true,
+        inputs: Tally { files: 11, bytes: 12 },
+        batch_id: Some("812".into()),
+    };
+    let seen: SeenAwards = codec::decode(&forged::<SeenAwards>((origin, vec![(1u64, 9u64)], 2u64))).unwrap();
+    [
+        line("hosted", &hosted),
+        line("hosted", &Hosted { phase: HostedPhase::Released, ..hosted.clone() }),
+        line("receipt", &Receipt::of(&hosted, &every_ending())),
+        line("awards-seen", &seen),
+        line("tenancy", &Tenancy { account: account.unwrap(), user, since: Timestamp(1) }),
+    ]
+    .concat()
+}
+
+#[test]
+fn every_message_and_record_keeps_its_bytes() {
+    let member = Member { id: key(2).id(), name: "south".parse().unwrap() };
+    let controls = Controls {
+        drained: [("a@b".parse().unwrap(), "c".into())].into(),
+        banned: ["ada@north".parse().unwrap()].into(),
+    };
+    let written = [
+        line("spec", &spec()),
+        line("manifest", &manifest()),
+        line("founding", &founding()),
+        line("invitation", &invitation(&key(1))),
+        line("member", &member),
+        line("redemption", &Redemption(member.clone())),
+        line("revocation", &Revocation(member.id)),
+        line("counter", &Counter(300)),
+        line("job-id", &ATTEMPT.job),
+        line("heard", &Heard(member.id, Stamp { boot: 1, began: 2, generation: 3 })),
+        line("controls", &controls),
+        messages(),
+        origin_records(),
+        host_records(),
+    ];
+    assert!(written.concat() == include_str!("golden.txt"), "the bytes are now:\n{}", written.concat());
+}
