@@ -37,7 +37,7 @@ impl fmt::Display for Template {
         write!(
             f,
             r#"# The settings of one gridmoot site. After a change, run `gridmoot check` on this file and
-# restart the node. Running jobs outlive a restart.
+# then `gridmoot reload`.
 
 # The name that the federation knows this site by. It is fixed when the site joins.
 site = "{site}"
