@@ -1,4 +1,15 @@
-//! The native job file.
+//! The one model of a job, which the reader of every dialect fills.
+
+mod amounts;
+mod description;
+mod dialect;
+mod ledger;
+mod native;
+mod paths;
+mod pattern;
+mod reading;
+mod script;
+mod shape;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -6,133 +17,165 @@ use gridmoot_protocol::{
     files::RelativePath,
     ids::{ShareChoice, SiteName},
     index_set::IndexSet,
-    resources::{CPUS, GPUS, MEMORY, Resources},
+    resources::Resources,
 };
-use serde::Deserialize;
-use toml::Spanned;
+use serde::Serialize;
 
-use crate::{
-    resources::ResourceTable,
-    source::{FileError, List, Parsed, Source},
-    units::{Count, Size, Span},
+pub use self::{
+    dialect::Dialect,
+    ledger::{Directive, Fate},
+    pattern::{Pattern, Piece},
 };
+use crate::source::{FileError, Source};
 
 /// A job as its owner describes it. What is unstated is `None` or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobFile {
+    pub dialect: Dialect,
+    /// What became of each thing that the file asks for, in the order of its lines.
+    pub directives: Vec<Directive>,
     pub name: Option<String>,
+    pub tags: Vec<String>,
+
+    /// Empty for a script, and for a description that leaves the program to the site.
     pub command: Vec<String>,
+    pub script: Option<Script>,
+    pub env: BTreeMap<String, String>,
+    /// Variables whose values are to be taken from the submitter's environment.
+    pub exported: Vec<String>,
+
+    /// In all, over the tasks and nodes.
     pub resources: Resources,
     pub tasks: Option<u32>,
     pub nodes: Option<u32>,
-    pub queue: Option<ShareChoice>,
-    pub rerunnable: bool,
-    pub lease_seconds: Option<u64>,
+    /// At most.
+    pub tasks_per_node: Option<u32>,
+    pub gpu_model: Option<String>,
+    /// Of each GPU.
+    pub gpu_memory_bytes: Option<u64>,
+    /// On each node.
+    pub scratch_bytes: Option<u64>,
     pub time_seconds: Option<u64>,
-    pub array: Option<IndexSet>,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<RelativePath>,
-    pub env: BTreeMap<String, String>,
+    pub signal: Option<Signal>,
+
+    pub queue: Option<ShareChoice>,
+    /// The partitions or queues of the system that a script was written for. Any one will do.
+    pub partitions: Vec<String>,
+    /// Features in that system's own words. All must hold; one may be an expression such as `a|b`.
+    pub constraints: Vec<String>,
+    pub modules: Vec<String>,
+    pub needs: Vec<String>,
+    /// Named data sets.
+    pub data: Vec<String>,
     pub sites: Vec<SiteName>,
     pub exclude_sites: Vec<SiteName>,
+    /// A script may travel although it names no inputs.
+    pub anywhere: bool,
+
+    pub array: Option<IndexSet>,
+    /// How many elements may run at once.
+    pub array_throttle: Option<u32>,
+    /// All must be met.
+    pub dependencies: Vec<Dependency>,
+    pub rerunnable: bool,
+    pub lease_seconds: Option<u64>,
+
+    pub inputs: Vec<String>,
+    /// The input that the job expects at each of these paths, where that is not the input's own.
+    pub input_places: BTreeMap<RelativePath, String>,
+    /// Inputs that are to be executable, whatever their permissions at home.
+    pub executables: Vec<RelativePath>,
+    pub outputs: Vec<RelativePath>,
+    pub streams: Streams,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Written {
-    name: Option<Spanned<Parsed<String>>>,
-    command: Option<Spanned<toml::Value>>,
-    cpus: Option<Spanned<Parsed<Count>>>,
-    memory: Option<Parsed<Size>>,
-    gpus: Option<Parsed<Count>>,
-    tasks: Option<Parsed<Count>>,
-    nodes: Option<Parsed<Count>>,
-    #[serde(alias = "partition")]
-    queue: Option<Parsed<ShareChoice>>,
-    #[serde(default)]
-    rerunnable: bool,
-    lease: Option<Parsed<Span>>,
-    time: Option<Parsed<Span>>,
-    array: Option<Parsed<IndexSet>>,
-    #[serde(default, alias = "input")]
-    inputs: List<String>,
-    #[serde(default, alias = "output")]
-    outputs: List<RelativePath>,
-    #[serde(default, alias = "site")]
-    sites: List<SiteName>,
-    #[serde(default, alias = "exclude_site")]
-    exclude_sites: List<SiteName>,
-    #[serde(default)]
-    env: BTreeMap<String, Spanned<Parsed<String>>>,
-    #[serde(default)]
-    resources: ResourceTable,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Script {
+    /// With Unix line ends. Its comments and strings need not be UTF-8.
+    pub text: Vec<u8>,
+    /// The program that runs it, and at most one argument.
+    pub interpreter: Vec<String>,
+    pub calls_srun: bool,
+    /// Or `mpiexec`.
+    pub calls_mpirun: bool,
+    /// Each at its first mention, leaving out those that any Linux machine has.
+    pub absolute_paths: Vec<PathUse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PathUse {
+    pub line: usize,
+    pub path: String,
+}
+
+/// The files that stand for standard input, output and error. A script has its scheduler's defaults.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Streams {
+    pub input: Option<Pattern>,
+    pub output: Option<Pattern>,
+    /// `None` if it is joined.
+    pub error: Option<Pattern>,
+    /// Standard error goes where standard output does.
+    pub joined: bool,
+    pub append: bool,
+}
+
+/// A warning that the time limit is near.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Signal {
+    /// As on Linux.
+    pub number: u8,
+    pub seconds_before: u32,
+    /// It goes to the script alone. Otherwise it goes to the tasks that `srun` started.
+    pub to_script: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Dependency {
+    pub condition: Condition,
+    /// As written: gridmoot's id, or a scheduler's.
+    pub job: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    /// It has started.
+    After,
+    /// It has succeeded.
+    AfterOk,
+    /// It has ended.
+    AfterAny,
 }
 
 impl JobFile {
     pub fn read(path: &Path) -> Result<Self, FileError> {
-        let source = Source::read(path)?;
-        refuse_scripts(&source)?;
-        Self::parse(&source)
+        Self::parse(&Source::read(path)?)
     }
 
     pub fn parse(source: &Source) -> Result<Self, FileError> {
-        let written: Written = source.toml()?;
-        let mut resources = written.resources.0;
-        if let Some(cpus) = written.cpus {
-            let Parsed(Count(count @ 1..)) = *cpus.get_ref() else {
-                return Err(source.error(Some(cpus.span()), "a job needs at least one CPU"));
-            };
-            resources.quantities.set(CPUS, count);
+        match Dialect::of(source) {
+            Dialect::Native => native::read(source),
+            dialect if dialect.is_script() => script::read(source, dialect),
+            dialect => description::read(source, dialect),
         }
-        resources.quantities.set(MEMORY, written.memory.map_or(0, |size| size.0.0));
-        resources.quantities.set(GPUS, written.gpus.map_or(0, |count| count.0.0));
-        Ok(Self {
-            name: written.name.map(|name| source.as_typed(name)),
-            command: command(source, written.command)?,
-            resources,
-            tasks: written.tasks.map(|count| count.0.0 as u32),
-            nodes: written.nodes.map(|count| count.0.0 as u32),
-            queue: written.queue.map(|queue| queue.0),
-            rerunnable: written.rerunnable,
-            lease_seconds: written.lease.map(|lease| lease.0.seconds()),
-            time_seconds: written.time.map(|time| time.0.seconds()),
-            array: written.array.map(|array| array.0),
-            inputs: written.inputs.0,
-            outputs: written.outputs.0,
-            env: written.env.into_iter().map(|(name, value)| (name, source.as_typed(value))).collect(),
-            sites: written.sites.0,
-            exclude_sites: written.exclude_sites.0,
-        })
+    }
+
+    /// The directives that no other site could honour.
+    pub fn home_only(&self) -> impl Iterator<Item = &Directive> {
+        self.directives.iter().filter(|directive| directive.fate == Fate::HomeOnly)
     }
 }
 
-/// A list is run as it stands, and a string by the shell.
-fn command(source: &Source, written: Option<Spanned<toml::Value>>) -> Result<Vec<String>, FileError> {
-    let span = written.as_ref().map(Spanned::span);
-    let words = match written.map(Spanned::into_inner) {
-        Some(toml::Value::String(script)) if !script.trim().is_empty() => {
-            Some(vec!["/bin/sh".to_owned(), "-c".to_owned(), script])
-        }
-        Some(toml::Value::Array(words)) if !words.is_empty() => {
-            words.iter().map(|word| word.as_str().map(str::to_owned)).collect()
-        }
-        _ => None,
-    };
-    words.ok_or_else(|| {
-        source.error(span, r#"a job needs a command, with every word in quotes: command = ["gzip", "-9", "data"], or command = "a shell line""#)
-    })
-}
+impl Condition {
+    const NAMES: [(&str, Self); 3] =
+        [("after", Self::After), ("afterok", Self::AfterOk), ("afterany", Self::AfterAny)];
 
-/// A script would otherwise be reported as bad TOML.
-pub(crate) fn refuse_scripts(source: &Source) -> Result<(), FileError> {
-    let text = source.text();
-    let directive = |line: &str| ["#SBATCH", "#PBS", "#$ "].iter().any(|mark| line.starts_with(mark));
-    if text.starts_with("#!")
-        || (text.lines().any(directive) && !source.has_any_key(&["command"]).unwrap_or(false))
-    {
-        let advice = "this is a script, and gridmoot reads only TOML job files. To run it without its \
-                      directives: gridmoot submit --input SCRIPT -- bash SCRIPT";
-        return Err(source.error(None, advice));
+    pub fn named(word: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, condition)| *condition)
     }
-    Ok(())
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
 }

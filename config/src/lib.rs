@@ -9,7 +9,7 @@ pub mod units;
 use std::path::Path;
 
 use self::{
-    job::JobFile,
+    job::{Dialect, JobFile},
     site::SiteFile,
     source::{FileError, Source},
 };
@@ -17,18 +17,18 @@ use self::{
 /// A file of either kind.
 #[derive(Debug)]
 pub enum Document {
-    Job(JobFile),
-    Site(SiteFile),
+    Job(Box<JobFile>),
+    Site(Box<SiteFile>),
 }
 
 /// Reads a file, telling its kind from its name and keys.
 pub fn read(path: &Path) -> Result<Document, FileError> {
     let source = Source::read(path)?;
-    job::refuse_scripts(&source)?;
     let named_as_site = path.file_name().is_some_and(|name| name == site::FILE_NAME);
-    if named_as_site || source.has_any_key(&["listen", "manager"])? {
-        SiteFile::parse(&source).map(Document::Site)
+    let is_toml = Dialect::of(&source) == Dialect::Native;
+    if named_as_site || (is_toml && source.has_any_key(&["listen", "manager"])?) {
+        SiteFile::parse(&source).map(|site| Document::Site(Box::new(site)))
     } else {
-        JobFile::parse(&source).map(Document::Job)
+        JobFile::parse(&source).map(|job| Document::Job(Box::new(job)))
     }
 }

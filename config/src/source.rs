@@ -18,6 +18,8 @@ const QUOTED_CHARS_MAX: usize = 120;
 pub struct Source {
     name: String,
     text: String,
+    /// Kept only if they are not UTF-8, which a script need not be.
+    odd_bytes: Option<Vec<u8>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,13 +46,11 @@ impl Source {
 
     pub fn from_bytes(name: String, bytes: &[u8]) -> Result<Self, FileError> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let source = Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") };
+        // Among line feeds, a lone carriage return is data.
+        let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
+        let source = Self { name, text, odd_bytes: malformed.then(|| bytes.to_vec()) };
         if bytes.len() as u64 > FILE_BYTES_MAX {
             return Err(source.error(None, "is larger than 16 MiB, so it is not a job or site file"));
-        }
-        if malformed {
-            let at = source.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
-            return Err(source.error(at, "this is not UTF-8 text: save the file as UTF-8"));
         }
         Ok(source)
     }
@@ -59,13 +59,52 @@ impl Source {
         &self.text
     }
 
+    pub(crate) fn extension(&self) -> String {
+        Path::new(&self.name).extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+
+    pub(crate) fn file_name(&self) -> String {
+        Path::new(&self.name).file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The contents with Unix line ends, and with whatever is not UTF-8 left as it was.
+    pub(crate) fn unix_bytes(&self) -> Vec<u8> {
+        let Some(bytes) = &self.odd_bytes else { return self.text.clone().into_bytes() };
+        let lines = bytes.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        lines.collect::<Vec<_>>().join(&b'\n')
+    }
+
+    /// Each line with its number.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        (1..).zip(self.text.lines())
+    }
+
+    /// A function from an offset in the text to the number of its line.
+    pub(crate) fn line_finder(&self) -> impl Fn(usize) -> usize + use<> {
+        let ends: Vec<usize> = self.text.match_indices('\n').map(|(at, _)| at).collect();
+        move |offset| ends.partition_point(|end| *end < offset) + 1
+    }
+
+    pub(crate) fn require_utf8(&self) -> Result<(), FileError> {
+        if self.odd_bytes.is_none() {
+            return Ok(());
+        }
+        let at = self.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
+        Err(self.error(at, "this is not UTF-8 text: save the file as UTF-8"))
+    }
+
     pub fn error(&self, span: Option<Range<usize>>, message: impl fmt::Display) -> FileError {
+        match span.and_then(|span| self.text.get(..span.start)) {
+            Some(before) => self.error_at_line(before.matches('\n').count() + 1, message),
+            None => {
+                FileError { place: self.name.clone(), message: message.to_string(), quote: String::new() }
+            }
+        }
+    }
+
+    pub(crate) fn error_at_line(&self, number: usize, message: impl fmt::Display) -> FileError {
         let message = message.to_string();
-        let Some(before) = span.and_then(|span| self.text.get(..span.start)) else {
-            return FileError { place: self.name.clone(), message, quote: String::new() };
-        };
-        let number = before.matches('\n').count() + 1;
-        let line = self.text.lines().nth(number - 1).unwrap_or_default();
+        let line = self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
         let shown: String = line.chars().filter(|c| !c.is_control()).take(QUOTED_CHARS_MAX).collect();
         FileError {
             place: format!("{}:{number}", self.name),
@@ -91,6 +130,7 @@ impl Source {
     }
 
     fn table(&self) -> Result<Spanned<DeTable<'_>>, FileError> {
+        self.require_utf8()?;
         let mut table = DeTable::parse(&self.text).map_err(|error| self.toml_error(&error))?;
         self.fold_keys(table.get_mut())?;
         Ok(table)

@@ -1,102 +1,24 @@
-//! `check`, and the report of a dry run: what gridmoot understood.
+//! `check`: what gridmoot understood of a file.
 
 use std::path::Path;
 
 use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
-    job::JobFile,
     site::{Driver, Export, Manager, Share, SiteFile, Storage},
 };
-use gridmoot_protocol::{
-    resources::{CPUS, GPUS, MEMORY},
-    share::Isolation,
-    spec::LEASE_SECONDS_DEFAULT,
-    time::describe_seconds,
-};
+use gridmoot_protocol::share::Isolation;
 use serde_json::{Value, json};
 
-use super::{
-    inputs::Listing,
-    show::{self, Fields},
-    terminal,
-};
-use crate::api::types::{SiteVerdict, amounts};
+use super::{job_report, show::Fields, terminal};
+use crate::api::types::amounts;
 
 pub fn run(path: &Path, json: bool) -> anyhow::Result<()> {
     match gridmoot_config::read(path)? {
-        Document::Job(job) if json => terminal::json(&job_json(&job)),
-        Document::Job(job) => job_fields(&job).print(),
+        Document::Job(job) => job_report::show(&job, json),
         Document::Site(site) if json => terminal::json(&site_json(&site)),
         Document::Site(site) => site_fields(&site).print(),
     }
-}
-
-pub fn show_dry_run(
-    job: &JobFile,
-    inputs: &Listing,
-    verdicts: &[SiteVerdict],
-    json: bool,
-) -> anyhow::Result<()> {
-    if json {
-        let mut report = job_json(job);
-        report["input_bytes"] = inputs.bytes().into();
-        report["prospects"] = serde_json::to_value(verdicts)?;
-        return terminal::json(&report);
-    }
-    let mut fields = job_fields(job);
-    fields.add(
-        "to send",
-        (inputs.len() > 0)
-            .then(|| format!("{} in {} files and directories", ByteSize(inputs.bytes()), inputs.len())),
-    );
-    fields.add("prospects", verdicts.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
-    fields.print()
-}
-
-fn job_json(job: &JobFile) -> Value {
-    let stated = |name| Some(job.resources.quantities.get(name)).filter(|amount| *amount > 0);
-    json!({
-        "kind": "job",
-        "name": job.name,
-        "command": job.command,
-        "cpus": stated(CPUS).or(job.tasks.or(job.nodes).map(u64::from)),
-        "tasks": job.tasks,
-        "nodes": job.nodes,
-        "queue": job.queue.as_ref().map(ToString::to_string),
-        "rerunnable": job.rerunnable,
-        "lease_seconds": job.lease_seconds,
-        "gpus": stated(GPUS),
-        "memory_bytes": stated(MEMORY),
-        "resources": amounts(&job.resources),
-        "time_seconds": job.time_seconds,
-        "array": job.array.as_ref().map(ToString::to_string),
-        "array_size": job.array.as_ref().map(|array| array.len()),
-        "inputs": job.inputs,
-        "outputs": job.outputs,
-        "env": job.env,
-        "sites": job.sites,
-        "exclude_sites": job.exclude_sites,
-    })
-}
-
-fn job_fields(job: &JobFile) -> Fields {
-    let mut resources = job.resources.clone();
-    if resources.quantities.get(CPUS) == 0 {
-        resources.quantities.set(CPUS, job.tasks.or(job.nodes).unwrap_or(1).into());
-    }
-    let mut fields = Fields::default();
-    fields.add("name", &job.name).add("command", [show::quoted(&job.command)]);
-    fields.add("needs", [show::needs(&amounts(&resources), job.time_seconds)]);
-    fields.add("tasks", job.tasks).add("nodes", job.nodes).add("queue", &job.queue);
-    let lease = describe_seconds(job.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT));
-    fields.add("rerunnable", job.rerunnable.then(|| format!("after its host is silent for {lease}")));
-    fields.add("array", job.array.as_ref().map(|array| format!("{array} ({} elements)", array.len())));
-    fields.add("inputs", &job.inputs).add("outputs", &job.outputs);
-    fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
-    fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));
-    fields.add("only at", &job.sites).add("never at", &job.exclude_sites);
-    fields
 }
 
 fn strings(values: &[impl ToString]) -> Vec<String> {

@@ -163,7 +163,7 @@ impl Listing {
 }
 
 /// An input below the submit directory keeps its path. Any other arrives under its own name.
-fn place_in_job(directory: &Path, name: &str) -> anyhow::Result<PathBuf> {
+pub fn place_in_job(directory: &Path, name: &str) -> anyhow::Result<PathBuf> {
     let path = Path::new(name);
     match within(path.strip_prefix(directory).unwrap_or(path)) {
         Some(place) => Ok(place),

@@ -16,11 +16,10 @@ use gridmoot_protocol::{
 };
 
 use super::{
-    check,
     client::{Client, NodeAway, patiently},
     follow,
     inputs::Listing,
-    logs, outputs, show,
+    job_report, logs, lowering, outputs, show,
     terminal::{self, say},
 };
 use crate::api::types::{JobRequest, JobStatus, Selection, SiteVerdict, amounts};
@@ -30,7 +29,7 @@ const CHECK_FIRST_FROM_BYTES: u64 = 8 << 20;
 
 #[derive(Args)]
 pub struct JobOptions {
-    /// A TOML job file. Options override it, and add to its inputs, outputs and variables
+    /// A job file: TOML, HTCondor, JSDL or RSL. Options override it, and add to its inputs, outputs and variables
     file: Option<PathBuf>,
     /// A name to know the job by
     #[arg(long)]
@@ -153,8 +152,8 @@ async fn submit_or_show(
     json: bool,
 ) -> anyhow::Result<Option<(Client, JobStatus)>> {
     let (dry_run, key) = (options.dry_run, options.key.clone());
-    let job = options.into_job()?;
     let directory = std::env::current_dir().context("the current directory cannot be read")?;
+    let job = lowering::to_plain_job(options.into_job()?, &directory)?;
     let client = connect()?;
     if !dry_run {
         let request = prepare(&client, &job, &directory, key).await?;
@@ -163,7 +162,7 @@ async fn submit_or_show(
     }
     let listing = Listing::gather(&directory, &job.inputs)?;
     let verdicts: Vec<SiteVerdict> = client.post("jobs/check", &request(&job, &directory, key)?).await?;
-    check::show_dry_run(&job, &listing, &verdicts, json)?;
+    job_report::show_dry_run(&job, &listing, &verdicts, json)?;
     Ok(None)
 }
 

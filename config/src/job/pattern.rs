@@ -1,0 +1,108 @@
+//! A file name or an argument with parts that are known only when the job runs.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pattern(Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Text(String),
+    /// The same for every element of an array.
+    JobId,
+    /// Differs between the elements of an array, and is otherwise the job's id.
+    ElementId,
+    /// Padded with zeros to this width.
+    Index(u8),
+    JobName,
+    User,
+    Host,
+}
+
+impl Pattern {
+    pub fn pieces(&self) -> &[Piece] {
+        &self.0
+    }
+
+    pub fn is_literal(&self) -> bool {
+        self.0.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    }
+
+    /// A pattern for `outputs` that matches whatever this may become.
+    pub fn glob(&self) -> String {
+        let glob = |piece: &Piece| if let Piece::Text(text) = piece { text.clone() } else { "*".to_owned() };
+        let mut parts: Vec<String> = self.0.iter().map(glob).collect();
+        parts.dedup_by(|a, b| a == "*" && b == "*");
+        parts.concat()
+    }
+
+    /// One word for `/bin/sh` in a job's environment. `None` if no variable there gives some piece.
+    pub fn shell_word(&self) -> Option<String> {
+        let word = |piece: &Piece| match piece {
+            Piece::Text(text) => Some(format!("'{}'", text.replace('\'', r"'\''"))),
+            Piece::JobId => Some(r#""$GRIDMOOT_JOB_ID""#.to_owned()),
+            Piece::Index(0) => Some(r#""$GRIDMOOT_ARRAY_INDEX""#.to_owned()),
+            _ => None,
+        };
+        if self.0.is_empty() { Some("''".to_owned()) } else { self.0.iter().map(word).collect() }
+    }
+
+    /// Reads a text in which each of `marks` stands for its piece.
+    pub(super) fn with_marks(mut text: &str, marks: &[(&str, Piece)]) -> Self {
+        let mut pattern = Self::default();
+        while let Some(first) = text.chars().next() {
+            let (length, piece) = match marks.iter().find(|(mark, _)| text.starts_with(mark)) {
+                Some((mark, piece)) => (mark.len(), piece.clone()),
+                None => (first.len_utf8(), Piece::Text(first.into())),
+            };
+            pattern.push(piece);
+            text = &text[length..];
+        }
+        pattern
+    }
+
+    pub(super) fn push(&mut self, piece: Piece) {
+        match (self.0.last_mut(), piece) {
+            (_, Piece::Text(text)) if text.is_empty() => {}
+            (Some(Piece::Text(last)), Piece::Text(text)) => last.push_str(&text),
+            (_, piece) => self.0.push(piece),
+        }
+    }
+}
+
+impl From<&str> for Pattern {
+    fn from(text: &str) -> Self {
+        Self::from_iter([Piece::Text(text.to_owned())])
+    }
+}
+
+impl FromIterator<Piece> for Pattern {
+    fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
+        let mut pattern = Self::default();
+        pieces.into_iter().for_each(|piece| pattern.push(piece));
+        pattern
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|piece| match piece {
+            Piece::Text(text) => f.write_str(text),
+            Piece::JobId => f.write_str("{job}"),
+            Piece::ElementId => f.write_str("{element}"),
+            Piece::Index(0) => f.write_str("{index}"),
+            Piece::Index(width) => write!(f, "{{index:0{width}}}"),
+            Piece::JobName => f.write_str("{name}"),
+            Piece::User => f.write_str("{user}"),
+            Piece::Host => f.write_str("{host}"),
+        })
+    }
+}
+
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

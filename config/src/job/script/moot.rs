@@ -1,0 +1,83 @@
+//! `#MOOT` lines: the options of `gridmoot submit`, which override a scheduler's directives.
+
+use gridmoot_protocol::resources::{CPUS, GPUS, MEMORY};
+
+use super::{
+    Marked,
+    getopt::{Found, Options},
+    words,
+};
+use crate::{
+    job::{
+        Condition, Fate,
+        amounts::{count, items, parsed, positive},
+        ledger::{Judged, kept},
+        reading::Reading,
+    },
+    source::FileError,
+    units::{Size, Span},
+};
+
+const SUBMIT: Options = Options(&["
+    after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: input/i: lease: memory,mem/m: name:
+    needs: nodes: output/o: queue,partition/q: rerunnable site: tag: tasks,ntasks: time/t:"]);
+
+pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
+    // It may restrict where the job runs, so it cannot just be passed over.
+    if let Some(late) = lines.iter().find(|line| !line.in_header) {
+        return Err(reading.source.error_at_line(late.line, "move this #MOOT line above the first command"));
+    }
+    for option in SUBMIT.find(reading, words::of(reading, lines)?)? {
+        let judged = apply(reading, &option);
+        reading.record(option.line, &option.text, judged)?;
+        // Under the names that `#SBATCH` has for the same settings.
+        match option.name.unwrap_or_default() {
+            "name" => reading.supersede("job-name"),
+            "tasks" => reading.supersede("ntasks"),
+            name @ ("array" | "cpus" | "gpus" | "lease" | "memory" | "nodes" | "queue" | "time") => {
+                reading.supersede(name)
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn apply(reading: &mut Reading, option: &Found) -> Judged {
+    let (job, value) = (&mut reading.job, option.value.as_str());
+    if let (Some(name), Some(stray)) = (option.name, option.strays.first()) {
+        return Err(format!("{stray:?} belongs to no option: repeat --{name}, or put its value in quotes"));
+    }
+    let names = || items(value).map(str::to_owned);
+    let sites = || items(value).map(parsed).collect::<Result<Vec<_>, _>>();
+    match option.name.unwrap_or_default() {
+        "name" => job.name = Some(value.to_owned()),
+        "cpus" => job.resources.quantities.set(CPUS, positive(value)?),
+        "gpus" => job.resources.quantities.set(GPUS, count(value)?),
+        "memory" => job.resources.quantities.set(MEMORY, parsed::<Size>(value)?.0),
+        "tasks" => (job.tasks, job.tasks_per_node) = (Some(positive(value)? as u32), None),
+        "nodes" => (job.nodes, job.tasks_per_node) = (Some(positive(value)? as u32), None),
+        "queue" => job.queue = Some(parsed(value)?),
+        "time" => job.time_seconds = Some(parsed::<Span>(value)?.seconds()),
+        "lease" => job.lease_seconds = Some(parsed::<Span>(value)?.seconds()),
+        "rerunnable" => job.rerunnable = true,
+        "anywhere" => job.anywhere = true,
+        "input" => job.inputs.push(value.to_owned()),
+        "output" => job.outputs.push(parsed(value)?),
+        "site" => job.sites.extend(sites()?),
+        "exclude-site" => job.exclude_sites.extend(sites()?),
+        "needs" => job.needs.extend(names()),
+        "data" => job.data.extend(names()),
+        "tag" => job.tags.extend(names()),
+        "env" => reading.variable(value),
+        "array" => drop(reading.array(value)?),
+        "after" => {
+            let verdict = reading.dependencies(value, Condition::AfterOk);
+            if verdict.0 == Fate::HomeOnly {
+                return Err(verdict.1);
+            }
+        }
+        _ => return Err(format!("a #MOOT line has no option {}", option.text)),
+    }
+    Ok(kept("gridmoot's own option"))
+}

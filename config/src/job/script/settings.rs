@@ -1,0 +1,98 @@
+//! Settings that the schedulers' directives have in common.
+
+use crate::job::{
+    Condition, Dependency, Pattern, Piece,
+    amounts::{items, parsed},
+    ledger::{Judged, Verdict, common, home_only, kept, translated},
+    reading::Reading,
+};
+
+impl Reading<'_> {
+    /// `1-9:2,20%4`. Like Slurm, it passes over brackets, empty items and what trails the throttle.
+    pub(super) fn array(&mut self, text: &str) -> Judged {
+        let (mut ranges, mut throttle) = (Vec::new(), None);
+        for item in items(text) {
+            let (range, limit) = item.split_once('%').unwrap_or((item, ""));
+            let digits = limit.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+            throttle = throttle.or(digits.parse().ok().filter(|limit| *limit > 0));
+            ranges.push(range.trim_matches(['[', ']']));
+        }
+        self.job.array = if ranges.is_empty() { None } else { Some(parsed(&ranges.join(","))?) };
+        self.job.array_throttle = throttle.or(self.job.array_throttle);
+        Ok(kept("the array's indices"))
+    }
+
+    pub(super) fn partitions(&mut self, list: &str) -> Verdict {
+        self.job.partitions = items(list).map(str::to_owned).collect();
+        translated("the home site says what it stands for; a host uses its own queue")
+    }
+
+    pub(super) fn constraint(&mut self, feature: &str) -> Verdict {
+        self.job.constraints.push(feature.to_owned());
+        translated("the home site says what this feature stands for")
+    }
+
+    pub(super) fn variables(&mut self, list: &str) -> Verdict {
+        items(list).for_each(|variable| self.variable(variable));
+        kept("these variables go with the job")
+    }
+
+    pub(super) fn interpreter(&mut self, path: &str) -> Verdict {
+        self.job.script.iter_mut().for_each(|script| script.interpreter = vec![path.to_owned()]);
+        kept("the interpreter")
+    }
+
+    /// `afterok:1:2,afterany:3`. A bare id means `bare`.
+    pub(super) fn dependencies(&mut self, list: &str, bare: Condition) -> Verdict {
+        let mut dependencies = Vec::new();
+        for item in items(list) {
+            let (condition, jobs) = match item.split_once(':') {
+                Some((word, jobs)) => (Condition::named(word), jobs),
+                None => ((item != "singleton").then_some(bare), item),
+            };
+            let is_id = |job: &str| {
+                !job.is_empty() && job.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+            };
+            let Some(condition) = condition.filter(|_| jobs.split(':').all(is_id)) else {
+                return home_only("only after, afterok and afterany on plain job ids work across sites");
+            };
+            dependencies.extend(jobs.split(':').map(|job| Dependency { condition, job: job.to_owned() }));
+        }
+        self.job.dependencies.extend(dependencies);
+        kept("the job waits for these")
+    }
+
+    pub(super) fn output_log(&mut self, name: Pattern) -> Verdict {
+        log_verdict(self.job.streams.output.insert(name))
+    }
+
+    pub(super) fn error_log(&mut self, name: Pattern) -> Verdict {
+        log_verdict(self.job.streams.error.insert(name))
+    }
+
+    /// The logs of qsub: `NAME.oJOB[.INDEX]` and `NAME.eJOB[.INDEX]`, unless a file is named.
+    pub(super) fn default_qsub_logs(&mut self) {
+        let element = [Piece::JobId, Piece::Text(".".to_owned()), Piece::Index(0)];
+        let ending = if self.job.array.is_some() { &element } else { &element[..1] };
+        let streams = &mut self.job.streams;
+        for (log, letter) in [(&mut streams.output, ".o"), (&mut streams.error, ".e")] {
+            let directory = log.take_if(|log| log.to_string().ends_with('/')).unwrap_or_default();
+            let name = [Piece::JobName, Piece::Text(letter.to_owned())];
+            log.get_or_insert_with(|| {
+                directory.pieces().iter().chain(&name).chain(ending).cloned().collect()
+            });
+        }
+    }
+
+    pub(super) fn default_name(&mut self) {
+        self.job.name.get_or_insert_with(|| self.source.file_name());
+    }
+}
+
+pub fn working_directory(path: &str) -> Verdict {
+    if matches!(path, "." | "./") { kept("the submit directory") } else { common::directory() }
+}
+
+fn log_verdict(name: &Pattern) -> Verdict {
+    translated(format!("the log is written at home as {name}"))
+}
