@@ -2,4 +2,5 @@
 
 mod accounts;
 mod login_nodes;
+mod sbatch_scripts;
 mod slurm;

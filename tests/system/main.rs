@@ -5,6 +5,7 @@ mod confinement;
 mod crashes;
 mod files;
 mod glue;
+mod job_files;
 mod jobs;
 mod login_nodes;
 mod membership;

@@ -114,6 +114,10 @@ pub(super) mod common {
         home_only("names a working directory at home")
     }
 
+    pub fn several_copies() -> Verdict {
+        home_only("asks the site to start several copies of the program")
+    }
+
     pub fn unknown() -> Verdict {
         home_only("has no equivalent in gridmoot, and may be a requirement")
     }

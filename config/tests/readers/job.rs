@@ -1,6 +1,9 @@
 use std::fs;
 
-use gridmoot_config::{Document, job::JobFile};
+use gridmoot_config::{
+    Document,
+    job::{Dialect, JobFile},
+};
 use gridmoot_protocol::resources::Resources;
 
 use crate::{JOB, SITE, assert_refused, job};
@@ -135,14 +138,22 @@ fn a_file_is_told_apart_by_its_keys_or_its_name() {
 }
 
 #[test]
-fn a_batch_script_is_called_a_script() {
-    for script in
-        ["#!/bin/sh\nhostname", "#SBATCH -n 4\nsrun a.out", "#PBS -l ncpus=4\na.out", "#$ -cwd\na.out"]
-    {
-        assert!(
-            read_from_disk("job.sh", script).unwrap_err().contains("job.sh: this is a script"),
-            "{script}"
-        );
+fn a_dialect_is_told_by_the_contents() {
+    for (text, dialect) in [
+        ("#!/bin/sh\nlisten=1\n#$HOME/run\n# slurm is not used", Dialect::Script),
+        ("#MOOT --cpus 2\na.out", Dialect::Script),
+        ("#SBATCH -n 4\nsrun a.out", Dialect::Slurm),
+        ("#!/bin/sh\n##SBATCH -n 4\n#PBS -l ncpus=4\na.out", Dialect::Pbs),
+        ("#$ -cwd\na.out", Dialect::GridEngine),
+        ("#!/usr/bin/env condor_submit\nExecutable = a\nQUEUE", Dialect::HtCondor),
+        ("command = 'x'\nqueue = 'long'", Dialect::Native),
+        ("(* a *) &(executable=a)", Dialect::Rsl),
+        ("&(executable=a)(jobName=b)", Dialect::Xrsl),
+        ("<job><executable>a</executable></job>", Dialect::Gt4),
+        ("<JobDefinition/>", Dialect::Jsdl),
+    ] {
+        let Ok(Document::Job(job)) = read_from_disk("job", text) else { panic!("not read: {text}") };
+        assert_eq!(job.dialect, dialect, "{text}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! The readers of what people write.
 
 mod any_input;
+mod dialects;
 mod job;
 mod saved_forms;
 mod site;

@@ -3,9 +3,9 @@
 use std::{os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, bail};
-use gridmoot_config::job::{Dialect, JobFile, Pattern};
+use gridmoot_config::job::{Dialect, Fate, JobFile, Pattern};
 
-use super::inputs::place_in_job;
+use super::{inputs::place_in_job, terminal};
 
 /// Refuses a job rather than leave out one of its requirements.
 pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFile> {
@@ -16,6 +16,9 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
             job.dialect,
             lacking.join("\n  ")
         );
+    }
+    for it in job.directives.iter().filter(|directive| directive.fate == Fate::Dropped) {
+        terminal::warn(format_args!("line {}, {}, is dropped: {}", it.line, it.text, it.reason));
     }
     for name in std::mem::take(&mut job.exported) {
         if let (false, Ok(value)) = (job.env.contains_key(&name), std::env::var(&name)) {

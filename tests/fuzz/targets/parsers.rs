@@ -26,12 +26,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn file(bytes: &[u8]) {
     let errors = match Source::from_bytes("fuzzed".to_owned(), bytes) {
-        Ok(source) => [JobFile::parse(&source).err(), SiteFile::parse(&source).err()],
+        // The contents choose among the readers of every dialect.
+        Ok(source) => [JobFile::parse(&source).map(check_ledger).err(), SiteFile::parse(&source).err()],
         Err(error) => [Some(error), None],
     };
     for error in errors.iter().flatten() {
         assert!(error.to_string().starts_with("fuzzed:"), "{error}");
     }
+}
+
+fn check_ledger(job: JobFile) {
+    assert!(job.directives.iter().all(|directive| directive.line > 0 && !directive.reason.is_empty()));
 }
 
 fn value(text: &str) {

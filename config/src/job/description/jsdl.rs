@@ -28,9 +28,10 @@ const SECTIONS: [&str; 8] = [
 pub fn read(reading: &mut Reading) -> Result<(), FileError> {
     let (document, line_at) = (xml::parse(reading.source)?, reading.source.line_finder());
     let root = document.root_element();
-    if xml::name(root) != SECTIONS[0] {
+    let is_fragment = root.tag_name().namespace().is_some_and(|namespace| namespace.contains("/jsdl"));
+    if xml::name(root) != SECTIONS[0] && !is_fragment {
         let fault = format!(
-            "this is not a whole job: it starts with <{}>, not <JobDefinition> or <job>",
+            "this XML is not a job: it starts with <{}>, not <JobDefinition> or <job>",
             root.tag_name().name()
         );
         return Err(reading.source.error(Some(root.range()), fault));
@@ -40,6 +41,11 @@ pub fn read(reading: &mut Reading) -> Result<(), FileError> {
     settings.sort_by_key(|element| xml::name(*element) == "executable");
     let has_program = settings.last().is_some_and(|element| xml::name(*element) == "executable");
     let has_wall_time = settings.iter().any(|element| xml::name(*element).contains("walltime"));
+    if let [.., earlier, _] = settings.as_slice()
+        && xml::name(*earlier) == "executable"
+    {
+        return Err(reading.source.error(Some(earlier.range()), "the job names two executables"));
+    }
     for element in settings {
         let judged = match xml::name(element).as_str() {
             "applicationname" | "applicationversion" if has_program => Ok(common::remark()),
@@ -52,7 +58,11 @@ pub fn read(reading: &mut Reading) -> Result<(), FileError> {
     }
     if !has_program {
         reading.job.command.clear();
-        reading.note(line_at(root.range().start), "<JobDefinition>", home_only("it names no <Executable>"));
+        reading.note(
+            line_at(root.range().start),
+            &format!("<{}>", root.tag_name().name()),
+            home_only("it names no <Executable>"),
+        );
     }
     reading.stage_standard_input();
     let shape = &mut reading.shape;
@@ -114,7 +124,7 @@ fn apply(reading: &mut Reading, name: &str, element: Node) -> Judged {
             reading.job.queue = Some(parsed(&text)?);
             kept("the queue")
         }
-        "spmdvariation" => home_only("asks the site to start the program's processes"),
+        "spmdvariation" => common::several_copies(),
         _ if text.is_empty() && !element.has_children() && name.starts_with("threads") => common::tuning(),
         _ => amount(reading, name, element)?,
     })
@@ -135,7 +145,12 @@ fn amount(reading: &mut Reading, name: &str, element: Node) -> Judged {
         "totalphysicalmemory" => shape.memory = Some((least()?, Per::Job)),
         "individualphysicalmemory" | "memorylimit" => drop(shape.memory.get_or_insert((least()?, Per::Node))),
         "numberofprocesses" if xml::text(element).is_empty() => return Ok(common::unknown()),
-        "numberofprocesses" => shape.tasks = Some(least()?.max(1)),
+        "numberofprocesses" => {
+            shape.tasks = Some(least()?.max(1));
+            if shape.tasks > Some(1) {
+                return Ok(common::several_copies());
+            }
+        }
         "processesperhost" => shape.tasks_per_node = Some(least()?.max(1)),
         _ if name.ends_with("limit") => return Ok(dropped("a host sets its own limits on processes")),
         _ => return Ok(common::unknown()),

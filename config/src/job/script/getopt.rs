@@ -79,7 +79,8 @@ impl Options {
         }
         match self.named(&name.to_lowercase().replace('_', "-")) {
             Some(meant) => Err(format!("options are in lower case, with dashes: write --{}", meant.name())),
-            None => Ok((None, value)),
+            None if name.is_ascii() => Ok((None, value)),
+            None => Err(format!("--{name} is not an option")),
         }
     }
 

@@ -39,7 +39,7 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
                 let (key, value) = item.split_once('=').unwrap_or((item, "true"));
                 let judged = resource(reading, &key.to_lowercase(), value);
                 reading.record(line, &format!("-l {item}"), judged)?;
-                reading.supersede(if key == "h_rt" { "time" } else { key });
+                reading.supersede(&format!("-l {key}"));
             }
         } else {
             let judged = apply(reading, name, &values);

@@ -30,17 +30,26 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
     for option in SUBMIT.find(reading, words::of(reading, lines)?)? {
         let judged = apply(reading, &option);
         reading.record(option.line, &option.text, judged)?;
-        // Under the names that `#SBATCH` has for the same settings.
-        match option.name.unwrap_or_default() {
-            "name" => reading.supersede("job-name"),
-            "tasks" => reading.supersede("ntasks"),
-            name @ ("array" | "cpus" | "gpus" | "lease" | "memory" | "nodes" | "queue" | "time") => {
-                reading.supersede(name)
-            }
-            _ => {}
-        }
+        overridden(option.name.unwrap_or_default()).iter().for_each(|setting| reading.supersede(setting));
     }
     Ok(())
+}
+
+/// The settings that an option replaces, under the names that the schedulers' readers give them.
+fn overridden(option: &str) -> &'static [&'static str] {
+    match option {
+        "name" => &["job-name", "-N"],
+        "cpus" => &["cpus-per-task", "cpus-per-gpu", "-l ncpus"],
+        "memory" => &["mem", "mem-per-cpu", "mem-per-gpu", "-l mem", "-l pmem"],
+        "gpus" => &["-l ngpus", "-l gpu"],
+        "tasks" => &["ntasks"],
+        "nodes" => &["nodes"],
+        "time" => &["time", "-l walltime", "-l h_rt"],
+        "array" => &["array", "indices", "-t"],
+        "queue" => &["queue"],
+        "lease" => &["lease"],
+        _ => &[],
+    }
 }
 
 fn apply(reading: &mut Reading, option: &Found) -> Judged {

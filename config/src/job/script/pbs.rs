@@ -73,7 +73,7 @@ fn take(reading: &mut Reading, option: &Found) -> Result<(), FileError> {
                 false => Err(fault),
             });
             reading.record(option.line, &format!("-l {item}"), judged)?;
-            reading.supersede(if key == "walltime" { "time" } else { &key });
+            reading.supersede(&format!("-l {key}"));
         }
         return Ok(());
     }

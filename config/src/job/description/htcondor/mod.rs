@@ -66,10 +66,14 @@ pub fn read(reading: &mut Reading) -> Result<(), FileError> {
     for (name, Statement { line, text, .. }, value) in values {
         let judged = match value {
             Ok(value) => commands.apply(reading, name, &value).transpose(),
-            Err(_) if macros.used.contains(name) || name == "log" => Some(Ok(common::bookkeeping())),
+            Err(_) if name == "log" => Some(Ok(common::bookkeeping())),
             Err(reason) => Some(Ok(home_only(reason))),
         };
-        let otherwise = if macros.used.contains(name) { kept("a macro") } else { common::unknown() };
+        // A requirement stays one even if it also serves as a macro.
+        let requires =
+            ["request", "require", "gpus_", "+", "my."].iter().any(|start| name.starts_with(start));
+        let otherwise =
+            if macros.used.contains(name) && !requires { kept("a macro") } else { common::unknown() };
         reading.record(*line, text, judged.unwrap_or(Ok(otherwise)))?;
     }
     commands.finish(reading);

@@ -6,7 +6,7 @@ use crate::{
         Dialect,
         amounts::{MIB, boolean, bytes, parsed, positive, scaled},
         description::staging::Stream,
-        ledger::{Judged, Verdict, common, dropped, home_only, kept, translated},
+        ledger::{Judged, Verdict, common, dropped, kept, translated},
         reading::Reading,
         shape::Per,
     },
@@ -121,7 +121,7 @@ impl Attributes {
                 shape.tasks = Some(positive(text)?);
                 // ARC starts the program once. Globus starts it once for each count.
                 if shape.tasks > Some(1) && reading.job.dialect != Dialect::Xrsl && !self.starts_once {
-                    return Ok(home_only("asks the site to start several copies of the program"));
+                    return Ok(common::several_copies());
                 }
             }
             "countpernode" => shape.tasks_per_node = Some(positive(text)?),

@@ -30,6 +30,9 @@ const ONLY_IN_XRSL: [&str; 9] = [
     "countpernode",
 ];
 
+/// Attributes that a repetition replaces. Others add up.
+const SINGLE: [&str; 7] = ["jobname", "queue", "stdin", "stdout", "stderr", "walltime", "maxwalltime"];
+
 /// A relation's values, each as a list of words. A single word is a list of one.
 type Lists = Vec<Vec<String>>;
 
@@ -85,6 +88,9 @@ pub fn interpret(reading: &mut Reading, mut relations: Vec<Relation>) -> Result<
             Ok(lists) => attributes.apply(reading, &relation.name, &lists),
         };
         reading.record(line_at(relation.offset), &relation.text, judged)?;
+        if relation.is_equality && SINGLE.contains(&relation.name.as_str()) {
+            reading.supersede(&relation.name);
+        }
     }
     for earlier in relations.iter().filter(|relation| relation.name == "executable") {
         reading.record(

@@ -2,7 +2,6 @@
 
 use winnow::{
     LocatingSlice, ModalResult, Parser,
-    ascii::multispace1,
     combinator::{alt, cut_err, delimited, eof, fail, opt, preceded, repeat, terminated},
     error::StrContext,
     token::{any, one_of, take_till, take_until, take_while},
@@ -128,7 +127,7 @@ fn close(input: &mut Input) -> ModalResult<()> {
 fn gap(input: &mut Input) -> ModalResult<()> {
     let rest =
         cut_err((take_until(0.., "*)"), "*)")).context(StrContext::Label("expected *) to end the comment"));
-    repeat(0.., alt((multispace1.void(), ("(*", rest).void()))).parse_next(input)
+    repeat(0.., alt((take_while(1.., char::is_whitespace).void(), ("(*", rest).void()))).parse_next(input)
 }
 
 fn check_depth(input: &mut Input, depth: usize) -> ModalResult<()> {

@@ -1,5 +1,7 @@
 //! How sbatch derives tasks, nodes and CPUs from one another.
 
+use std::collections::BTreeMap;
+
 use crate::job::shape::{Per, Shape};
 
 /// The options that bear on the shape, and have no place of their own in it.
@@ -9,11 +11,15 @@ pub struct Layout {
     pub gpus: Option<u64>,
     pub gpus_per_node: Option<u64>,
     pub gpus_per_task: Option<u64>,
+    /// For each node too, but `--gres` is an option of its own.
+    pub gres_gpus: Option<u64>,
     pub cpus_per_gpu: Option<u64>,
     pub tasks_per_gpu: Option<u64>,
     /// Sockets in a node, cores in a socket, threads in a core.
     pub hardware: [Option<u64>; 3],
     pub overcommit: bool,
+    /// By the option that names it, since repeating an option takes back its model.
+    pub gpu_models: BTreeMap<String, String>,
 }
 
 impl Layout {
@@ -21,7 +27,12 @@ impl Layout {
         let quotient =
             |all: Option<u64>, each: Option<u64>| all?.checked_div(each?).filter(|count| *count > 0);
         shape.nodes = shape.nodes.or(quotient(self.gpus, self.gpus_per_node));
-        let gpus = [(self.gpus, Per::Job), (self.gpus_per_node, Per::Node), (self.gpus_per_task, Per::Task)];
+        let gpus = [
+            (self.gpus, Per::Job),
+            (self.gres_gpus, Per::Node),
+            (self.gpus_per_node, Per::Node),
+            (self.gpus_per_task, Per::Task),
+        ];
         shape.gpus = gpus.into_iter().find_map(|(count, per)| Some((count.filter(|count| *count > 0)?, per)));
         if shape.tasks.is_none() && shape.tasks_per_node.is_none() {
             shape.tasks = quotient(self.gpus, self.gpus_per_task).or_else(|| self.implied_tasks(shape));

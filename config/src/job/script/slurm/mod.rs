@@ -21,6 +21,9 @@ use crate::{
 
 /// Options whose value changes nothing about what runs, so that a slip in one is harmless.
 const LABELS: [&str; 5] = ["account", "comment", "job-name", "mail-type", "mail-user"];
+/// Options that hold a site's names and paths, where a published script often has a placeholder.
+const SITE_WORDS: [&str; 8] =
+    ["chdir", "constraint", "dependency", "error", "output", "partition", "qos", "reservation"];
 
 struct Sbatch<'r, 'a> {
     reading: &'r mut Reading<'a>,
@@ -37,7 +40,9 @@ pub fn read(reading: &mut Reading, lines: &[Marked], foreign: &[Marked]) -> Resu
     let mut sbatch = Sbatch { reading, layout: Layout::default() };
     found.iter().try_for_each(|option| sbatch.take(option))?;
     sbatch.take_foreign(foreign, found.iter().any(|option| option.name == Some("ignore-pbs")))?;
-    sbatch.layout.settle(&mut reading.shape);
+    let mut layout = sbatch.layout;
+    layout.settle(&mut reading.shape);
+    reading.job.gpu_model = layout.gpu_models.pop_first().map(|(_, model)| model);
 
     reading.default_name();
     let default_log = if reading.job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
@@ -59,7 +64,11 @@ impl Sbatch<'_, '_> {
                 let fault = format!(
                     "sbatch refuses the stray word {stray:?}: put the value in quotes, or leave no space in it"
                 );
-                if LABELS.contains(&name) { Ok(dropped(fault)) } else { Err(fault) }
+                match name {
+                    _ if LABELS.contains(&name) => Ok(dropped(fault)),
+                    _ if SITE_WORDS.contains(&name) => Ok(home_only(fault)),
+                    _ => Err(fault),
+                }
             }
         };
         self.reading.record(option.line, &option.text, judged)?;
@@ -172,9 +181,7 @@ impl Sbatch<'_, '_> {
                 home_only("runs more tasks than it has CPUs")
             }
             "mem" | "mem-per-cpu" | "mem-per-gpu" => self.memory(name, values::bytes(value)?)?,
-            "gpus" => self.gpus(items(value), |layout| &mut layout.gpus)?,
-            "gpus-per-node" => self.gpus(items(value), |layout| &mut layout.gpus_per_node)?,
-            "gpus-per-task" => self.gpus(items(value), |layout| &mut layout.gpus_per_task)?,
+            "gpus" | "gpus-per-node" | "gpus-per-task" => self.gpus(name, items(value))?,
             "gres" => self.generic_resources(value)?,
             _ => return Ok(None),
         }))
@@ -195,16 +202,23 @@ impl Sbatch<'_, '_> {
         })
     }
 
-    fn gpus<'v>(
-        &mut self,
-        requests: impl Iterator<Item = &'v str>,
-        field: fn(&mut Layout) -> &mut Option<u64>,
-    ) -> Judged {
+    fn gpus<'v>(&mut self, option: &str, requests: impl Iterator<Item = &'v str>) -> Judged {
         let requests: Vec<_> = requests.map(values::gpus).collect::<Result<_, _>>()?;
-        *field(&mut self.layout) = Some(requests.iter().map(|(_, count)| count).sum());
+        let layout = &mut self.layout;
+        let field = match option {
+            "gpus" => &mut layout.gpus,
+            "gpus-per-node" => &mut layout.gpus_per_node,
+            "gpus-per-task" => &mut layout.gpus_per_task,
+            _ => &mut layout.gres_gpus,
+        };
+        *field = Some(requests.iter().map(|(_, count)| count).sum());
+        layout.gpu_models.remove(option);
         Ok(match requests.as_slice() {
             [] | [(None, _)] => translated("counted into the GPUs"),
-            [(Some(model), _)] => self.reading.gpu_model(model),
+            [(Some(model), _)] => {
+                layout.gpu_models.insert(option.to_owned(), model.to_lowercase());
+                translated("counted into the GPUs, which must be of this model")
+            }
             _ => home_only("asks for GPUs of several models"),
         })
     }
@@ -220,7 +234,7 @@ impl Sbatch<'_, '_> {
                 }
             }
         }
-        Ok(verdict.and(self.gpus(gpus.into_iter(), |layout| &mut layout.gpus_per_node)?))
+        Ok(verdict.and(self.gpus("gres", gpus.into_iter())?))
     }
 
     fn export(&mut self, list: &str) -> Verdict {
@@ -229,6 +243,7 @@ impl Sbatch<'_, '_> {
         let mut verdict = kept("only these variables go with the job");
         for item in items(list) {
             match item.to_uppercase().as_str() {
+                "ALL" if item == list => verdict = common::whole_environment(),
                 "ALL" => {
                     verdict = translated("of all variables, only those named here or with --env leave home")
                 }
