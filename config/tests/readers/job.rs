@@ -158,6 +158,11 @@ fn a_dialect_is_told_by_the_contents() {
 }
 
 #[test]
+fn an_empty_script_is_refused() {
+    assert!(read_from_disk("job.sh", "\n").unwrap_err().contains("the script is empty"));
+}
+
+#[test]
 fn a_directive_left_in_a_job_file_is_a_comment() {
     assert!(matches!(read_from_disk("a.toml", "#SBATCH -n 4\ncommand = 'x'"), Ok(Document::Job(_))));
 }

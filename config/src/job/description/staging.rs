@@ -75,7 +75,7 @@ impl Reading<'_> {
         self.job.executables.extend(relative.clone());
         match relative {
             Some(_) if self.is_staged(path) => kept("the program, among the inputs"),
-            Some(_) => self.stage_in(path, path).and(translated("the program, sent as an input")),
+            Some(_) => translated("the program, sent as an input").and(self.stage_in(path, path)),
             None if paths::is_common(path) => kept("the host's own program"),
             None => home_only("the program is at a path that another site need not have"),
         }

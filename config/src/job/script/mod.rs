@@ -50,6 +50,9 @@ pub fn dialect(source: &Source) -> Option<Dialect> {
 }
 
 pub fn read(source: &Source, dialect: Dialect) -> Result<JobFile, FileError> {
+    if source.text().trim().is_empty() {
+        return Err(source.error(None, "the script is empty"));
+    }
     let mut reading = Reading::new(source, dialect);
     reading.job.script =
         Some(Script { text: source.unix_bytes(), interpreter: interpreter(source), ..Script::default() });

@@ -26,7 +26,7 @@ impl Layout {
     pub fn settle(&self, shape: &mut Shape) {
         let quotient =
             |all: Option<u64>, each: Option<u64>| all?.checked_div(each?).filter(|count| *count > 0);
-        shape.nodes = shape.nodes.or(quotient(self.gpus, self.gpus_per_node));
+        shape.nodes = shape.nodes.or(quotient(self.gpus, self.gres_gpus.or(self.gpus_per_node)));
         let gpus = [
             (self.gpus, Per::Job),
             (self.gres_gpus, Per::Node),
