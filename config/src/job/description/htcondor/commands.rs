@@ -26,7 +26,7 @@ impl Commands {
         Self { sends_executable, program: None, arguments: Vec::new(), late_variables: Vec::new() }
     }
 
-    /// `None` if it is no command that gridmoot knows. HTCondor takes names with or without underscores.
+    /// `None` if it is no command that gridmoot knows. Many have a second name without underscores.
     pub fn apply(
         &mut self,
         reading: &mut Reading,
@@ -195,8 +195,7 @@ fn base_name(path: &str) -> &str {
 /// The older form has no quotes, and ends a word at each `separator`.
 fn words(value: &str, separator: char) -> Result<Vec<String>, String> {
     let Some(opened) = value.strip_prefix('"') else {
-        let words =
-            value.split(|c| c == separator || c == '\t').map(str::trim).filter(|word| !word.is_empty());
+        let words = value.split([separator, '\t']).map(str::trim).filter(|word| !word.is_empty());
         return Ok(words.map(|word| word.replace("\\\"", "\"")).collect());
     };
     let inner = opened.strip_suffix('"').filter(|inner| !inner.replace("\"\"", "").contains('"'));
