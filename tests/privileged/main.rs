@@ -10,4 +10,5 @@ mod login_nodes;
 mod managers;
 mod partitions;
 mod pools;
+mod sbatch_scripts;
 mod slurm;
