@@ -6,7 +6,6 @@ mod dialect;
 mod ledger;
 mod native;
 mod paths;
-mod pattern;
 mod reading;
 mod script;
 mod shape;
@@ -19,12 +18,15 @@ use gridmoot_protocol::{
     index_set::IndexSet,
     resources::Resources,
 };
+pub use gridmoot_protocol::{
+    pattern::{Pattern, Piece},
+    script::{Signal, Streams},
+};
 use serde::Serialize;
 
 pub use self::{
     dialect::Dialect,
     ledger::{Directive, Fate},
-    pattern::{Pattern, Piece},
 };
 use crate::source::{FileError, Source};
 
@@ -37,7 +39,7 @@ pub struct JobFile {
     pub name: Option<String>,
     pub tags: Vec<String>,
 
-    /// Empty for a script, and for a description that leaves the program to the site.
+    /// For a script, its arguments. Empty for a description that leaves the program to the site.
     pub command: Vec<String>,
     pub script: Option<Script>,
     pub env: BTreeMap<String, String>,
@@ -86,7 +88,10 @@ pub struct JobFile {
     /// Inputs that are to be executable, whatever their permissions at home.
     pub executables: Vec<RelativePath>,
     pub outputs: Vec<RelativePath>,
+    /// A script has its scheduler's defaults.
     pub streams: Streams,
+    /// What the logs' files already hold is to be kept.
+    pub appends: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,28 +111,6 @@ pub struct Script {
 pub struct PathUse {
     pub line: usize,
     pub path: String,
-}
-
-/// The files that stand for standard input, output and error. A script has its scheduler's defaults.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Streams {
-    pub input: Option<Pattern>,
-    pub output: Option<Pattern>,
-    /// `None` if it is joined.
-    pub error: Option<Pattern>,
-    /// Standard error goes where standard output does.
-    pub joined: bool,
-    pub append: bool,
-}
-
-/// A warning that the time limit is near.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Signal {
-    /// As on Linux.
-    pub number: u8,
-    pub seconds_before: u32,
-    /// It goes to the script alone. Otherwise it goes to the tasks that `srun` started.
-    pub to_script: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

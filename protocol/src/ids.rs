@@ -87,6 +87,12 @@ impl From<blake3::Hash> for Digest {
 }
 
 impl JobId {
+    /// What a batch script takes for its id, since scripts do sums with it. It has nine digits.
+    pub fn number(self) -> u64 {
+        let [a, b, c, d, ..] = self.0;
+        100_000_000 + u64::from(u32::from_be_bytes([a, b, c, d]) % 900_000_000)
+    }
+
     /// A repeated submission gets the same id, and no site can choose another site's ids.
     pub fn derive(origin: SiteId, owner: &UserName, key: &str) -> Self {
         let mut hasher = blake3::Hasher::new_derive_key("gridmoot job id");

@@ -11,6 +11,7 @@ use crate::{
     ids::{JobId, Label, ShareChoice, SiteId, User},
     index_set::IndexSet,
     resources::{CPUS, Resources},
+    script::{SCRIPT_BYTES_MAX, Script, Signal, Streams},
     time::Timestamp,
 };
 
@@ -74,16 +75,21 @@ impl Default for Layout {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub runtime: Runtime,
+    /// For a script, its arguments.
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
+    pub streams: Streams,
+    pub signal: Option<Signal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Runtime {
+    #[default]
     Process,
+    Script(Script),
 }
 
 /// The sites that a job may go to.
@@ -136,6 +142,10 @@ pub enum BadSpec {
     Argument,
     #[error("{0:?} cannot be the name of an environment variable")]
     Variable(String),
+    #[error("a script has at most {} KiB: put the bulk in an input file", SCRIPT_BYTES_MAX / KIB)]
+    LongScript,
+    #[error("a signal's number lies between 1 and 64")]
+    Signal,
 }
 
 impl Spec {
@@ -213,14 +223,24 @@ impl Needs {
 
 impl Step {
     fn validate(&self) -> Result<(), BadSpec> {
-        if self.command.first().is_none_or(String::is_empty) {
+        let interpreter = match &self.runtime {
+            Runtime::Process => &self.command,
+            Runtime::Script(script) if script.text.len() > SCRIPT_BYTES_MAX => {
+                return Err(BadSpec::LongScript);
+            }
+            Runtime::Script(script) => &script.interpreter,
+        };
+        if interpreter.first().is_none_or(String::is_empty) {
             return Err(BadSpec::NoCommand);
+        }
+        if self.signal.is_some_and(|signal| !(1..=64).contains(&signal.number)) {
+            return Err(BadSpec::Signal);
         }
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return Err(BadSpec::Variable(name.clone()));
         }
         let variables = self.env.iter().map(|(name, value)| format!("{name}={value}"));
-        let mut texts = self.command.iter().cloned().chain(variables);
+        let mut texts = interpreter.iter().chain(&self.command).cloned().chain(variables);
         if texts.any(|text| text.contains('\0') || text.len() > ARGUMENT_BYTES_MAX) {
             return Err(BadSpec::Argument);
         }

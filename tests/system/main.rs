@@ -13,5 +13,6 @@ mod login_nodes;
 mod membership;
 mod messages;
 mod placement;
+mod scripts;
 mod silence;
 mod storage;

@@ -5,6 +5,7 @@
 //! sandbox: it starts the job's commands and kills what they leave. The job sees only the inner.
 
 mod bundle;
+mod dialect;
 mod directory;
 mod disk;
 mod errand;
@@ -12,6 +13,7 @@ mod filter;
 mod gpus;
 mod ipc;
 mod journal;
+mod launch;
 mod logs;
 mod mounts;
 mod plan;
@@ -19,6 +21,7 @@ mod processes;
 mod run;
 mod sandbox;
 mod seal;
+mod streams;
 mod supervisor;
 mod wipe;
 mod workspace;

@@ -80,6 +80,20 @@ fn in_memory_files(processes: &[Process]) -> u64 {
     BTreeMap::from_iter(files).into_values().sum()
 }
 
+/// Tells the script, or else the tasks that its `srun` started, that the time limit is near.
+pub(crate) fn warn(script: u32, signal: gridmoot_protocol::script::Signal) -> io::Result<()> {
+    let is_task = |pid| {
+        read(pid, "environ").is_some_and(|all| all.split('\0').any(|one| one.starts_with("SLURM_STEP_ID=")))
+    };
+    for Process { pid, .. } in descendants()? {
+        if if signal.to_script { pid.as_raw() as u32 == script } else { is_task(pid) } {
+            // SAFETY: it takes no pointer. nix has no name for a real-time signal.
+            unsafe { libc::kill(pid.as_raw(), signal.number.into()) };
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn signal_all(signal: Signal) -> io::Result<()> {
     // In a PID namespace one call reaches everything, and no fork can outrun it.
     let targets = if getpid().as_raw() == 1 {

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use gridmoot_protocol::{
     outcome::{ElementResult, Ending, Kill, LogStream, Usage, brief},
     resources::{GPUS, MEMORY},
-    spec::{Runtime, Spec, Step},
+    spec::Spec,
 };
 use nix::{
     errno::Errno,
@@ -28,6 +28,7 @@ use crate::{
     disk::Scales,
     gpus::Gpus,
     journal::{Entry, Journal},
+    launch::{Launch, Place},
     logs::Log,
     sandbox::{Sandbox, Setup},
     supervisor::{News, Order},
@@ -75,7 +76,7 @@ pub fn probe(directory: &AttemptDirectory, confinement: &Confinement) -> anyhow:
     let (sandbox, _logs) =
         Sandbox::start(&Setup { directory, confinement: Some(confinement), devices: &[], memory: 0 })?;
     let command = ["/bin/sh", "-c", ":"].map(str::to_owned).into();
-    sandbox.order(&Order::Run(vec![Step { runtime: Runtime::Process, command, env: Default::default() }]))?;
+    sandbox.order(&Order::Run(vec![Launch { command, ..Launch::default() }]))?;
     let news = sandbox.news()?;
     ensure!(
         matches!(news, News::Done { ending: Ending::Exited(0), .. }),
@@ -255,20 +256,16 @@ impl<'a> Lane<'a> {
             .or(self.ending.then_some(Ending::Killed(Kill::Removed)))
     }
 
-    /// The owner's variables override the defaults, but not the facts about this run.
-    fn steps(&self, index: u32) -> Vec<Step> {
-        let facts = [
-            ("GRIDMOOT_JOB_ID", self.plan.assignment.attempt.job.to_string()),
-            ("GRIDMOOT_SITE", self.plan.site.to_string()),
-            ("GRIDMOOT_ARRAY_INDEX", index.to_string()),
-        ];
-        let with_environment = |step: &Step| {
-            let mut env = self.plan.base_environment(&self.sandbox.scratch);
-            env.extend(step.env.clone());
-            env.extend(self.gpus.variables.clone());
-            env.extend(facts.clone().map(|(name, value)| (name.to_owned(), value)));
-            Step { runtime: step.runtime.clone(), command: step.command.clone(), env }
+    fn steps(&self, index: u32) -> Vec<Launch> {
+        let place = Place {
+            plan: self.plan,
+            spec: self.spec,
+            index,
+            host: &self.sandbox.host,
+            work: &self.sandbox.work,
+            scratch: &self.sandbox.scratch,
+            gpu_variables: &self.gpus.variables,
         };
-        self.spec.part().steps.iter().map(with_environment).collect()
+        self.spec.part().steps.iter().map(|step| place.launch(step)).collect()
     }
 }

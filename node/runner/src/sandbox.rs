@@ -27,7 +27,7 @@ use nix::{
         stat::{Mode, umask},
         wait::waitpid,
     },
-    unistd::{Gid, Pid, Uid, getegid, geteuid, setgroups, setresgid, setresuid, setsid},
+    unistd::{Gid, Pid, Uid, getegid, geteuid, gethostname, setgroups, setresgid, setresuid, setsid},
 };
 
 use crate::{
@@ -57,8 +57,10 @@ pub(crate) struct Sandbox {
     pub channel: UnixStream,
     /// The account that the job's files must belong to, if not the runner's own.
     pub owner: Option<u32>,
-    /// The job's scratch directory, as the job sees it.
+    /// The job's directories and its machine, by the names under which it reaches them.
+    pub work: String,
     pub scratch: String,
+    pub host: String,
 }
 
 impl Sandbox {
@@ -97,14 +99,17 @@ impl Sandbox {
         // SAFETY: with one thread and no shared memory this is a fork onto a stack that is large enough.
         let pid = unsafe { clone(inner, &mut vec![0; STACK_BYTES], flags, Some(libc::SIGCHLD)) }
             .map_err(explain_refusal)?;
+        let work = supervisor.work.display().to_string();
         drop(supervisor);
 
-        let scratch = if confined {
-            mounts::SCRATCH.to_owned()
-        } else {
-            setup.directory.scratch().display().to_string()
+        let (scratch, host) = match confined {
+            true => (mounts::SCRATCH.to_owned(), "localhost".to_owned()),
+            false => (
+                setup.directory.scratch().display().to_string(),
+                gethostname()?.to_string_lossy().into_owned(),
+            ),
         };
-        let sandbox = Self { pid, confined, channel, owner, scratch };
+        let sandbox = Self { pid, confined, channel, owner, work, scratch, host };
         if confined {
             map_account(pid, owner).context("cannot map an account into the sandbox")?;
         }

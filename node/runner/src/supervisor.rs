@@ -10,7 +10,7 @@ use std::{
         },
     },
     path::{Path, PathBuf},
-    process::{Command, ExitStatus, Stdio},
+    process::{Command, ExitStatus},
     time::{Duration, Instant},
 };
 
@@ -18,7 +18,6 @@ use gridmoot_protocol::{
     codec::{self, KIB, MIB},
     enveloped,
     outcome::{Ending, brief},
-    spec::{Runtime, Step},
 };
 use nix::{
     fcntl::{FcntlArg, OFlag, fcntl},
@@ -32,11 +31,11 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{ipc, processes};
+use crate::{ipc, launch::Launch, processes, streams::Echoes};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    Run(Vec<Step>),
+    Run(Vec<Launch>),
     Terminate,
     Kill,
 }
@@ -87,9 +86,17 @@ impl Supervisor {
             let cpu_before = cpu_used()?;
             let mut ending = Ending::Exited(0);
             for step in &steps {
+                let (pid, mut echoes) = match self.spawn(step)? {
+                    Ok(started) => started,
+                    Err(reason) => {
+                        ending = Ending::NotStarted(brief(reason));
+                        break;
+                    }
+                };
                 let stopped;
-                (ending, stopped) = self.run_step(step, &deaths)?;
+                (ending, stopped) = self.watch(pid, step, &mut echoes, &deaths)?;
                 processes::kill_all()?;
+                while echoes.copy() {}
                 if stopped || !ending.is_success() {
                     break;
                 }
@@ -102,11 +109,14 @@ impl Supervisor {
     }
 
     /// Returns how the step ended, and whether the runner asked for that.
-    fn run_step(&self, step: &Step, deaths: &SignalFd) -> io::Result<(Ending, bool)> {
-        let pid = match self.spawn(step)? {
-            Ok(pid) => pid,
-            Err(reason) => return Ok((Ending::NotStarted(brief(reason)), false)),
-        };
+    fn watch(
+        &self,
+        pid: u32,
+        step: &Launch,
+        echoes: &mut Echoes,
+        deaths: &SignalFd,
+    ) -> io::Result<(Ending, bool)> {
+        let mut warning = step.warning;
         let started = Instant::now();
         let mut next_weighing = Duration::from_millis(20);
         let mut stopped = false;
@@ -115,6 +125,10 @@ impl Supervisor {
                 return Ok((ending, stopped));
             }
             if started.elapsed() >= next_weighing {
+                echoes.copy();
+                if let Some((signal, _)) = warning.take_if(|(_, due)| started.elapsed() >= *due) {
+                    processes::warn(pid, signal)?;
+                }
                 let in_ipc = if self.confined { ipc::bytes()? } else { 0 };
                 if self.memory > 0 && processes::exceed(self.memory, in_ipc)? {
                     return Ok((Ending::OutOfMemory { limit: self.memory }, stopped));
@@ -138,19 +152,21 @@ impl Supervisor {
         }
     }
 
-    fn spawn(&self, step: &Step) -> io::Result<Result<u32, String>> {
-        let Step { runtime: Runtime::Process, command: words, env } = step;
-        let [stdout, stderr] = &self.logs;
+    fn spawn(&self, step: &Launch) -> io::Result<Result<(u32, Echoes<'_>), String>> {
+        let Launch { command: words, env, .. } = step;
         // An earlier element may have changed the flags of the pipes that they all share.
         self.logs.iter().try_for_each(|pipe| fcntl(pipe, FcntlArg::F_SETFL(OFlag::empty())).map(drop))?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(env).current_dir(&self.work).process_group(0);
-        command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        let echoes = match Echoes::connect(&mut command, step, &self.work, &self.logs) {
+            Ok(echoes) => echoes,
+            Err(error) => return Ok(Err(format!("{error:#}"))),
+        };
         // A child inherits the signal mask.
         let blocked = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK)?;
         let child = command.spawn();
         (blocked | Signal::SIGCHLD).thread_block()?;
-        Ok(child.map(|child| child.id()).map_err(|error| explain(&words[0], &self.work, &error)))
+        Ok(child.map(|child| (child.id(), echoes)).map_err(|error| explain(&words[0], &self.work, &error)))
     }
 }
 

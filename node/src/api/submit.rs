@@ -14,6 +14,7 @@ use gridmoot_protocol::{
     origin::{Destination, SiteReason, Submission, Submitted},
     record::{Records, Table},
     resources::{CPUS, Resources},
+    script::Script,
     spec::{LEASE_SECONDS_DEFAULT, Layout, Part, Permitted, Runtime, Spec, Step},
     time::Timestamp,
 };
@@ -22,7 +23,7 @@ use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
     status::{Job, Sighting},
-    types::{Amount, Input, JobRequest, JobStatus, SiteVerdict},
+    types::{Amount, Input, JobRequest, JobStatus, ScriptRequest, SiteVerdict, Text},
 };
 use crate::{
     blocking,
@@ -200,7 +201,13 @@ async fn spec(
             resources: resources(request.resources, layout.tasks)?,
             layout,
             share: request.queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default(),
-            steps: vec![Step { runtime: Runtime::Process, command: request.command, env: request.env }],
+            steps: vec![Step {
+                runtime: request.script.map_or(Runtime::Process, script),
+                command: request.command,
+                env: request.env,
+                streams: request.streams,
+                signal: request.signal,
+            }],
         }],
         time_seconds: request.time_seconds,
         inputs: None,
@@ -223,6 +230,14 @@ async fn spec(
     }
     spec.validate().map_err(ApiError::invalid)?;
     Ok(spec)
+}
+
+fn script(ScriptRequest { text, interpreter, scheduler }: ScriptRequest) -> Runtime {
+    let text = match text {
+        Text::Utf8(text) => text.into_bytes(),
+        Text::Bytes(bytes) => bytes,
+    };
+    Runtime::Script(Script { text, interpreter, scheduler })
 }
 
 fn resources(amounts: BTreeMap<String, Amount>, tasks: u32) -> Result<Resources, ApiError> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-pub use gridmoot_protocol::origin::{Counts, JobState};
+pub use gridmoot_protocol::{
+    origin::{Counts, JobState},
+    script::{Scheduler, Signal, Streams},
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +19,11 @@ pub struct JobRequest {
     /// A request that repeats a key gets the first one's job.
     pub key: Option<String>,
     pub name: Option<String>,
+    /// With a script, its arguments.
     pub command: Vec<String>,
+    pub script: Option<ScriptRequest>,
+    pub streams: Streams,
+    pub signal: Option<Signal>,
     pub env: BTreeMap<String, String>,
     /// `cpus`, `memory` in bytes, `gpus`, and whatever else sites define.
     pub resources: BTreeMap<String, Amount>,
@@ -39,6 +46,21 @@ pub struct JobRequest {
     /// Where the outputs belong.
     pub directory: Option<String>,
     pub umask: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScriptRequest {
+    pub text: Text,
+    pub interpreter: Vec<String>,
+    pub scheduler: Option<Scheduler>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a string or a list of bytes")]
+pub enum Text {
+    Utf8(String),
+    Bytes(Vec<u8>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -101,6 +101,7 @@ fn job_json(job: &JobFile) -> Value {
         "input_places": job.input_places,
         "executables": job.executables,
         "streams": job.streams,
+        "appends": job.appends,
     });
     for (name, value) in from_other_dialects.as_object().into_iter().flatten() {
         report[name] = value.clone();
@@ -132,9 +133,11 @@ fn job_fields(job: &JobFile) -> Fields {
     fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
     fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));
     fields.add("passed on", &job.exported);
-    let Streams { input, output, error, joined, append } = &job.streams;
+    let Streams { input, output, error, joined } = &job.streams;
     fields.add("stdin", input).add("stdout", output).add("stderr", error);
-    fields.add("stderr", joined.then_some("with stdout")).add("logs", append.then_some("are appended to"));
+    fields
+        .add("stderr", joined.then_some("with stdout"))
+        .add("logs", job.appends.then_some("are appended to"));
     fields.add("only at", &job.sites).add("never at", &job.exclude_sites);
     fields.add("travels", travels(job));
     fields

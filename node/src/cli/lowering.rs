@@ -1,11 +1,12 @@
-//! From a job in any dialect to what a node runs: a command with inputs and outputs.
+//! From a job in any dialect to what a node runs: a command or a script, with inputs and outputs.
 
 use std::{os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, bail};
 use gridmoot_config::job::{Dialect, Fate, JobFile, Pattern};
 
-use super::{inputs::place_in_job, terminal};
+use super::{inputs::place_in_job, log_names, terminal};
+use crate::api::types::{Scheduler, ScriptRequest, Text};
 
 /// Refuses a job rather than leave out one of its requirements.
 pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFile> {
@@ -25,30 +26,38 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
             job.env.insert(name, value);
         }
     }
-    let (steps, redirections) = (preparations(&job, directory)?, redirections(&job)?);
-    if steps.is_empty() && redirections.is_empty() {
-        return Ok(job);
-    }
-    // Otherwise it would be listed under the shell's name.
-    job.name = job.name.or_else(|| Some(job.command.first()?.rsplit('/').next()?.to_owned()));
-    let line = format!(
-        "{}exec \"$@\"{redirections}",
-        steps.iter().map(|step| format!("{step} && ")).collect::<String>()
-    );
-    job.command.splice(..0, ["/bin/sh", "-c", &line, "sh"].map(str::to_owned));
-    if !job.outputs.is_empty() {
-        for log in job.streams.output.iter().chain(&job.streams.error) {
-            job.outputs.push(log.glob().parse()?);
-        }
+    log_names::settle(&mut job, directory)?;
+    let steps = preparations(&job, directory)?;
+    if !steps.is_empty() {
+        // Otherwise it would be listed under the shell's name.
+        job.name = job.name.or_else(|| Some(job.command.first()?.rsplit('/').next()?.to_owned()));
+        let line = format!("{} && exec \"$@\"", steps.join(" && "));
+        job.command.splice(..0, ["/bin/sh", "-c", &line, "sh"].map(str::to_owned));
     }
     Ok(job)
+}
+
+pub fn script(job: &JobFile) -> Option<ScriptRequest> {
+    let script = job.script.clone()?;
+    let scheduler = match job.dialect {
+        Dialect::Slurm => Some(Scheduler::Slurm),
+        Dialect::Pbs => Some(Scheduler::Pbs),
+        Dialect::GridEngine => Some(Scheduler::GridEngine),
+        _ => None,
+    };
+    let text =
+        String::from_utf8(script.text).map_or_else(|error| Text::Bytes(error.into_bytes()), Text::Utf8);
+    Some(ScriptRequest { text, interpreter: script.interpreter, scheduler })
 }
 
 /// What the job asks for that has no support at run time.
 fn unsupported(job: &JobFile) -> Vec<String> {
     let varies = |input: &String| input.contains("{index}") || input.contains("{job}");
     let features = [
-        (job.script.is_some(), "running a script as a batch job"),
+        (
+            job.script.is_some() && job.inputs.is_empty() && !job.anywhere,
+            "a run in place: name the files that it reads with --input, or say --anywhere if there are none",
+        ),
         (!job.modules.is_empty(), "modules"),
         (!job.needs.is_empty(), "named software (--needs, or a runtime environment)"),
         (!job.data.is_empty(), "named data sets"),
@@ -60,7 +69,6 @@ fn unsupported(job: &JobFile) -> Vec<String> {
         (job.scratch_bytes.is_some(), "scratch space"),
         (job.tasks_per_node.is_some() && job.nodes.is_none(), "a limit on the tasks of each node"),
         (job.array_throttle.is_some(), "a limit on the elements that run at once"),
-        (job.signal.is_some(), "a signal before the time limit"),
         (!job.dependencies.is_empty(), "dependencies"),
         (!job.tags.is_empty(), "tags"),
         (
@@ -86,11 +94,8 @@ fn preparations(job: &JobFile, directory: &Path) -> anyhow::Result<Vec<String>> 
             ));
         }
     }
-    let logs = job.streams.output.iter().chain(&job.streams.error).cloned();
-    for path in logs.chain(job.input_places.keys().map(|place| place.as_str().into())) {
-        if path.to_string().contains('/') {
-            steps.push(format!("mkdir -p \"$(dirname ./{})\"", word(&path)?));
-        }
+    for (parent, _) in job.input_places.keys().filter_map(|place| place.as_str().rsplit_once('/')) {
+        steps.push(format!("mkdir -p ./{}", quoted(parent)?));
     }
     steps.append(&mut links);
     for program in &job.executables {
@@ -102,21 +107,6 @@ fn preparations(job: &JobFile, directory: &Path) -> anyhow::Result<Vec<String>> 
     Ok(steps)
 }
 
-fn redirections(job: &JobFile) -> anyhow::Result<String> {
-    let streams = &job.streams;
-    let mut line = String::new();
-    for (operator, file) in [("<", &streams.input), (">", &streams.output), ("2>", &streams.error)] {
-        if let Some(file) = file {
-            line += &format!(" {operator}{}", word(file)?);
-        }
-    }
-    Ok(if streams.joined { line + " 2>&1" } else { line })
-}
-
 fn quoted(text: &str) -> anyhow::Result<String> {
-    word(&text.into())
-}
-
-fn word(pattern: &Pattern) -> anyhow::Result<String> {
-    pattern.shell_word().with_context(|| format!("gridmoot cannot yet fill in the name {pattern}"))
+    Pattern::from(text).shell_word().context("a path has no form that a shell reads")
 }

@@ -9,6 +9,7 @@ mod follow;
 mod glue;
 mod inputs;
 mod job_report;
+mod log_names;
 mod logs;
 mod lowering;
 mod managers;

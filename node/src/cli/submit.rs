@@ -29,7 +29,7 @@ const CHECK_FIRST_FROM_BYTES: u64 = 8 << 20;
 
 #[derive(Args)]
 pub struct JobOptions {
-    /// A job file: TOML, HTCondor, JSDL or RSL. Options override it, and add to its inputs, outputs and variables
+    /// A job file: a script, TOML, HTCondor, JSDL or RSL. Options override it, and add to its inputs, outputs and variables
     file: Option<PathBuf>,
     /// A name to know the job by
     #[arg(long)]
@@ -79,13 +79,16 @@ pub struct JobOptions {
     /// Never run at these sites (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     exclude_site: Vec<SiteName>,
+    /// Let a script travel although it names no inputs
+    #[arg(long)]
+    anywhere: bool,
     /// Submitting again with the same key gives the same job, not a second one
     #[arg(long)]
     key: Option<String>,
     /// Show the job and where it could run, and submit nothing
     #[arg(long)]
     dry_run: bool,
-    /// The command and its arguments
+    /// The command and its arguments, or the arguments of a script
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -208,6 +211,9 @@ fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Resu
         key: Some(key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>()))),
         name: job.name.clone(),
         command: job.command.clone(),
+        script: lowering::script(job),
+        streams: job.streams.clone(),
+        signal: job.signal,
         env: job.env.clone(),
         resources: amounts(&job.resources),
         tasks: job.tasks,
@@ -273,6 +279,7 @@ impl JobOptions {
         job.nodes = self.nodes.map(|count| count.0 as u32).or(job.nodes);
         job.queue = self.queue.or(job.queue);
         job.rerunnable |= self.rerunnable;
+        job.anywhere |= self.anywhere;
         job.lease_seconds = self.lease.map(Span::seconds).or(job.lease_seconds);
         job.array = self.array.or(job.array);
         job.inputs.extend(self.input);

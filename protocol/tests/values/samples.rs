@@ -47,6 +47,7 @@ pub fn spec() -> Spec {
         runtime: Runtime::Process,
         command: vec!["true".into()],
         env: [("A".into(), "1".into())].into(),
+        ..Step::default()
     };
     Spec {
         owner: "ada@north".parse().unwrap(),

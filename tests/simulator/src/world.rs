@@ -13,7 +13,7 @@ use gridmoot_protocol::{
     origin::{Destination, JobView, Submission, Submitted},
     record::{Records, Table},
     resources::{CPUS, Resources},
-    spec::{Part, Permitted, Runtime, Spec, Step},
+    spec::{Part, Permitted, Spec, Step},
     step::Event,
 };
 
@@ -164,8 +164,7 @@ impl World {
         let node = &self.nodes[origin];
         let resources =
             Resources { quantities: [(CPUS, plan.cpus)].into_iter().collect(), ..Resources::default() };
-        let steps =
-            vec![Step { runtime: Runtime::Process, command: vec!["work".to_owned()], env: BTreeMap::new() }];
+        let steps = vec![Step { command: vec!["work".to_owned()], ..Step::default() }];
         let spec = Spec {
             owner: User { name: plan.user.parse().expect("a name"), site: node.member.name.clone() },
             key: self.audit.jobs.len().to_string(),

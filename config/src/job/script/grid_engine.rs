@@ -50,7 +50,7 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
         }
     }
     reading.default_name();
-    reading.job.streams.append = true;
+    reading.job.appends = true;
     reading.default_qsub_logs();
     Ok(())
 }

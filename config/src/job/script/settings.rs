@@ -94,5 +94,5 @@ pub fn working_directory(path: &str) -> Verdict {
 }
 
 fn log_verdict(name: &Pattern) -> Verdict {
-    translated(format!("the log is written at home as {name}"))
+    translated(format!("the log comes home as {name}"))
 }

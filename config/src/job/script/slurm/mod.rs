@@ -112,7 +112,7 @@ impl Sbatch<'_, '_> {
                 kept("standard input; name the file as an input too")
             }
             "open-mode" => {
-                reading.job.streams.append = value.starts_with(['a', 'A']);
+                reading.job.appends = value.starts_with(['a', 'A']);
                 kept("whether the logs are appended to")
             }
             "array" => {

@@ -81,7 +81,10 @@ pub fn file_pattern(text: &str) -> Pattern {
     while let Some((before, after)) = rest.split_once('%') {
         pattern.push(Piece::Text(before.to_owned()));
         let from_letter = after.trim_start_matches(|c: char| c.is_ascii_digit());
-        let width = after[..after.len() - from_letter.len()].parse().unwrap_or(0u8).min(10);
+        let width = after[..after.len() - from_letter.len()]
+            .parse()
+            .unwrap_or(0u8)
+            .min(gridmoot_protocol::pattern::WIDTH_MAX);
         let piece = match from_letter.chars().next() {
             Some('A') => Some(Piece::JobId),
             Some('j' | 'J') => Some(Piece::ElementId),

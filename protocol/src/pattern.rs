@@ -2,9 +2,13 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Slurm pads no further than this.
+pub const WIDTH_MAX: u8 = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub struct Pattern(Vec<Piece>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +25,30 @@ pub enum Piece {
     Host,
 }
 
+/// What a pattern's pieces stand for in one element.
+pub struct Facts<'a> {
+    pub job: String,
+    pub element: String,
+    pub index: u32,
+    pub name: &'a str,
+    pub user: &'a str,
+    pub host: &'a str,
+}
+
 impl Pattern {
+    pub fn fill(&self, facts: &Facts) -> String {
+        let word = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::JobId => facts.job.clone(),
+            Piece::ElementId => facts.element.clone(),
+            Piece::Index(width) => format!("{:01$}", facts.index, usize::from(*width)),
+            Piece::JobName => facts.name.replace('/', "_"),
+            Piece::User => facts.user.to_owned(),
+            Piece::Host => facts.host.to_owned(),
+        };
+        self.0.iter().map(word).collect()
+    }
+
     pub fn pieces(&self) -> &[Piece] {
         &self.0
     }
@@ -50,7 +77,7 @@ impl Pattern {
     }
 
     /// Reads a text in which each of `marks` stands for its piece.
-    pub(super) fn with_marks(mut text: &str, marks: &[(&str, Piece)]) -> Self {
+    pub fn with_marks(mut text: &str, marks: &[(&str, Piece)]) -> Self {
         let mut pattern = Self::default();
         while let Some(first) = text.chars().next() {
             let (length, piece) = match marks.iter().find(|(mark, _)| text.starts_with(mark)) {
@@ -63,7 +90,7 @@ impl Pattern {
         pattern
     }
 
-    pub(super) fn push(&mut self, piece: Piece) {
+    pub fn push(&mut self, piece: Piece) {
         match (self.0.last_mut(), piece) {
             (_, Piece::Text(text)) if text.is_empty() => {}
             (Some(Piece::Text(last)), Piece::Text(text)) => last.push_str(&text),
@@ -101,8 +128,21 @@ impl fmt::Display for Pattern {
     }
 }
 
-impl Serialize for Pattern {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+/// Reads what [`fmt::Display`] writes.
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        let named = [Piece::JobId, Piece::ElementId, Piece::JobName, Piece::User, Piece::Host];
+        let pieces = named.into_iter().chain((0..=WIDTH_MAX).map(Piece::Index));
+        let marks = Vec::from_iter(pieces.map(|piece| (Self(vec![piece.clone()]).to_string(), piece)));
+        Self::with_marks(
+            &text,
+            &Vec::from_iter(marks.iter().map(|(mark, piece)| (mark.as_str(), piece.clone()))),
+        )
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.to_string()
     }
 }

@@ -1,0 +1,98 @@
+//! A step of one element, with all that depends on the element and the host filled in.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use gridmoot_protocol::{
+    pattern::{Facts, Pattern},
+    script::Signal,
+    spec::{Runtime, Spec, Step},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Plan, dialect::Setting};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Written first, with the job's own rights.
+    pub files: Vec<(String, Vec<u8>)>,
+    pub input: Option<String>,
+    /// The files for standard output and error.
+    pub logs: [Option<String>; 2],
+    pub joined: bool,
+    /// How much of each such file is copied to the job's log.
+    pub echo_bytes: u64,
+    /// And how long after the start it is due.
+    pub warning: Option<(Signal, Duration)>,
+}
+
+/// An element's surroundings, with paths as the job sees them.
+pub(crate) struct Place<'a> {
+    pub plan: &'a Plan,
+    pub spec: &'a Spec,
+    pub index: u32,
+    pub host: &'a str,
+    pub work: &'a str,
+    pub scratch: &'a str,
+    pub gpu_variables: &'a BTreeMap<String, String>,
+}
+
+impl Place<'_> {
+    /// The owner's variables override the defaults, but not the facts about this run.
+    pub fn launch(&self, step: &Step) -> Launch {
+        let (assignment, facts) = (&self.plan.assignment, self.facts(step));
+        let mut launch = Launch { env: self.plan.base_environment(self.scratch), ..Launch::default() };
+        launch.env.extend(step.env.clone());
+        if let Runtime::Script(script) = &step.runtime {
+            let setting = Setting {
+                facts: &facts,
+                assignment,
+                array: self.spec.array.as_ref(),
+                site: self.plan.site.as_str(),
+                home: self.spec.owner.site.as_str(),
+                work: self.work,
+                scratch: self.scratch,
+            };
+            // A scheduler runs a copy. Any other script may look for its files beside itself.
+            let mut path = "./.gridmoot-script".to_owned();
+            if let Some(scheduler) = script.scheduler {
+                (launch.files, path) =
+                    (setting.supply(scheduler, &mut launch.env), setting.own_file("script"));
+            }
+            launch.command.extend(script.interpreter.iter().chain([&path]).cloned());
+            launch.files.push((path, script.text.clone()));
+        }
+        launch.command.extend(step.command.clone());
+        launch.env.extend(self.gpu_variables.clone());
+        launch.env.extend([
+            ("GRIDMOOT_JOB_ID".to_owned(), assignment.attempt.job.to_string()),
+            ("GRIDMOOT_SITE".to_owned(), self.plan.site.to_string()),
+            ("GRIDMOOT_ARRAY_INDEX".to_owned(), self.index.to_string()),
+        ]);
+        let fill = |name: &Option<Pattern>| name.as_ref().map(|name| name.fill(&facts));
+        let due = |(signal, limit): (Signal, u64)| {
+            (signal, Duration::from_secs(limit.saturating_sub(signal.seconds_before.into())))
+        };
+        Launch {
+            input: fill(&step.streams.input),
+            logs: [&step.streams.output, &step.streams.error].map(fill),
+            joined: step.streams.joined,
+            echo_bytes: self.plan.limits.log_bytes,
+            warning: step.signal.zip(assignment.time_seconds).map(due),
+            ..launch
+        }
+    }
+
+    fn facts(&self, step: &Step) -> Facts<'_> {
+        let (id, offset) = (self.plan.assignment.attempt.job, self.spec.array.as_ref().map(|_| self.index));
+        let (job, element) = match &step.runtime {
+            Runtime::Script(script) if script.scheduler.is_some() => {
+                (id.number().to_string(), (id.number() + u64::from(offset.unwrap_or(0))).to_string())
+            }
+            _ => (id.to_string(), offset.map_or(id.to_string(), |index| format!("{id}.{index}"))),
+        };
+        let (name, user) = (&self.spec.name, self.spec.owner.name.as_str());
+        Facts { job, element, index: self.index, name, user, host: self.host }
+    }
+}
