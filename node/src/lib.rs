@@ -34,3 +34,9 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// The idempotency key of a job whose owner has chosen none.
+fn random_key() -> String {
+    use gridmoot_protocol::{ids::BASE32, spec::RANDOM_KEY_MARK};
+    format!("{RANDOM_KEY_MARK}{}", BASE32.encode(&random_bytes::<16>()))
+}

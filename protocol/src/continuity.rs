@@ -17,7 +17,7 @@ use crate::{
 
 /// More writes than a store can have lost.
 const LEAP: u64 = 1 << 36;
-/// No honest count comes near this, and below it there is always room to leap.
+/// No honest count comes near this. An echo must leave room to leap below it.
 const GENERATION_MAX: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Stamp {
 impl Stamp {
     /// Whether `other` shows writes that this start of the site does not have.
     fn is_behind(&self, other: &Stamp) -> bool {
-        other.boot != self.boot && (self.began + 1..GENERATION_MAX).contains(&other.generation)
+        other.boot != self.boot && (self.began + 1..GENERATION_MAX / 2).contains(&other.generation)
     }
 }
 

@@ -62,6 +62,7 @@ impl Founding {
 pub struct Terms {
     pub federation: FederationId,
     pub secret: [u8; 16],
+    pub issued: Timestamp,
     pub expires: Timestamp,
     /// Where the issuer listens, as `HOST:PORT`.
     pub addresses: Vec<String>,
@@ -136,6 +137,10 @@ pub enum JoinRefusal {
     AlreadyJoined(SiteName),
     #[error("this site's key has been revoked: make a new site, in a new directory and under a new name")]
     Revoked,
+    #[error(
+        "the inviting site has since been restored from a backup: ask for a new invitation (`gridmoot invite`)"
+    )]
+    BeforeRestore,
 }
 
 /// A site's request to join, with what the issuer has on record about it.

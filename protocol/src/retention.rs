@@ -27,8 +27,8 @@ pub fn evict<T>(mut files: Vec<Stored<T>>, keep: Duration, quota: u64, now: Time
 }
 
 /// Whether a job may go, with its logs. Outputs that have not reached their owner keep it for ever.
-pub fn job_may_go(job: &JobRecord, keep: Duration, over_quota: bool, now: Timestamp) -> bool {
-    job.unfetched.is_empty() && job.finished.is_some_and(|finished| over_quota || finished + keep <= now)
+pub fn job_may_go(job: &JobRecord, keep: Duration, now: Timestamp) -> bool {
+    job.unfetched.is_empty() && job.finished.is_some_and(|finished| finished + keep <= now)
 }
 
 /// The free space below which a file system is nearly full, unless the admin has said.

@@ -18,6 +18,8 @@ use crate::{
 pub const ELEMENTS_MAX: u64 = 100_000_000;
 pub const TIME_SECONDS_MAX: u64 = 366 * 24 * 3600;
 pub const LEASE_SECONDS_DEFAULT: u64 = 120;
+/// Begins a key that was drawn at random, and so has named no earlier job.
+pub const RANDOM_KEY_MARK: &str = "auto.";
 const LEASE_SECONDS_MIN: u64 = 3;
 const NAME_BYTES_MAX: usize = 256;
 const RESOURCES_MAX: usize = 64;
@@ -151,6 +153,16 @@ pub enum BadSpec {
 impl Spec {
     pub fn id(&self, origin: SiteId) -> JobId {
         JobId::derive(origin, &self.owner.name, &self.key)
+    }
+
+    pub fn has_chosen_key(&self) -> bool {
+        !self.key.starts_with(RANDOM_KEY_MARK)
+    }
+
+    /// Attempts are numbered on from here. A chosen key may have named a job that its origin has
+    /// forgotten and a host has not, and the two must have no attempt in common.
+    pub fn attempts_from(&self) -> u32 {
+        if self.has_chosen_key() { self.submitted.scatter(1 << 30) } else { 0 }
     }
 
     pub fn indices(&self) -> IndexSet {

@@ -26,6 +26,14 @@ impl std::ops::Add<Duration> for Moment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);
 
+impl Timestamp {
+    /// A number below `bound`, far from that of any nearby time.
+    pub fn scatter(self, bound: u32) -> u32 {
+        let [a, b, c, d, ..] = *blake3::hash(&self.0.to_le_bytes()).as_bytes();
+        u32::from_le_bytes([a, b, c, d]) % bound
+    }
+}
+
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         let micros = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();

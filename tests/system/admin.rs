@@ -149,7 +149,7 @@ fn managers_come_and_go_and_settings_change_under_running_jobs() {
     let bed = Bed::default();
     let (home, away) = bed.pair(1);
     let shares = || home.peer("away")["shares"].as_array().unwrap().len();
-    let running = home.submit("", &bed.hold_at("go"));
+    let running = home.submit("--memory 64M", &bed.hold_at("go"));
     bed.await_starts(1);
 
     away.cli("manager add local name=spare slots=2 lend=100").ok();

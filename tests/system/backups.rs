@@ -23,7 +23,7 @@ fn a_restored_site_has_its_history_and_runs_what_was_waiting() {
     home.wait(&done).ok();
     away.cli("drain").ok();
     home.write("data", "input");
-    let waiting = home.submit("--input data", "cat data");
+    let waiting = home.submit("--input data --site away", "cat data");
     back_up(&home);
     assert_eq!(home.work.join("site.tar").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -78,7 +78,7 @@ fn a_site_that_is_rolled_back_unannounced_is_told_so_by_a_peer_that_hosted_nothi
     fs::rename(bed.path("snapshot"), &home.dir).unwrap();
     home.start();
     home.cli("resume").ok();
-    home.await_word(&job, "home cannot say whether it ran it");
+    home.await_word(&job, "it may have run here");
     home.run("", "true").ok();
     assert_eq!(bed.start_sites().len(), 1);
     await_that("its new advert", || witness.peer("home")["state"] == "up");
@@ -123,4 +123,63 @@ fn a_stopped_site_can_be_backed_up_and_a_damaged_backup_is_refused() {
     }
     lose_and_restore(&home);
     assert_eq!(home.cli(&format!("logs {job}")).ok(), "kept");
+}
+
+#[test]
+fn a_site_that_joined_after_the_backup_is_not_forgotten_into_a_second_start() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(1);
+    away.cli("drain").ok();
+    let job = home.submit("", &bed.mark_start());
+    let invitation = home.cli("invite").ok();
+    back_up(&home);
+    let late = bed.site("late").slots(1).start();
+    home.wait(&job).ok();
+    late.kill();
+
+    lose_and_restore(&home);
+    away.cli("resume").ok();
+    home.await_word(&job, "at a site that joined after the backup");
+    home.cli(&format!("--dir other init --site other --join {invitation}")).complains(&["restored"]);
+    assert!(home.cli(&format!("cancel {job}")).exits(0).stderr.contains("may have run it"));
+    bed.assert_each_started_once(1);
+}
+
+#[test]
+fn after_a_restore_a_cancel_and_a_repeated_key_wait_for_the_silent_host() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(2);
+    away.cli("drain").ok();
+    let old = home.submit("--site away", &bed.hold_at("never"));
+    back_up(&home);
+    away.cli("resume").ok();
+    let keyed = home.submit("--key k", &bed.hold_at("go"));
+    bed.await_starts(2);
+    away.kill();
+
+    lose_and_restore(&home);
+    home.cli(&format!("cancel {old}"));
+    home.await_word(&old, "and its cancel until");
+    home.run("--key k", &bed.hold_at("go")).complains(&["away has not yet said"]);
+    away.start();
+    await_that("the cancel", || home.status(&old)["state"] == "cancelled");
+    assert_eq!(home.submit("--key k", &bed.hold_at("go")), keyed);
+    bed.open("go");
+    home.wait(&keyed).ok();
+    away.await_empty_spool();
+    bed.assert_each_started_once(2);
+}
+
+#[test]
+fn a_backup_follows_a_link_and_replaces_nothing_but_a_file() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(0).start();
+    home.write("real.tar", "old");
+    std::os::unix::fs::symlink("real.tar", home.work.join("site.tar")).unwrap();
+    back_up(&home);
+    assert!(
+        home.work.join("site.tar").is_symlink() && home.work.join("real.tar").metadata().unwrap().len() > 3
+    );
+    nix::unistd::mkfifo(&home.work.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    home.cli("backup pipe").complains(&["not a regular file"]);
 }

@@ -53,8 +53,9 @@ fn an_outage_at_the_origin_kills_no_work_and_starts_no_copy() {
 fn an_abandoned_job_ends_at_once_and_is_killed_when_its_host_is_back() {
     let bed = Bed::default();
     let ([home, near, _far], job) = running_at_near(&bed, "");
+    home.cli(&format!("abandon {job}")).complains(&["no host that is out of reach"]);
     near.kill();
-    assert!(home.cli(&format!("abandon {job}")).exits(0).stderr.contains("near may have run it"));
+    assert!(home.cli(&format!("abandon --site near {job}")).exits(0).stderr.contains("near may have run it"));
     assert_eq!(home.status(&job)["state"], "cancelled");
     home.cli(&format!("abandon {job}")).complains(&["has already cancelled"]);
     near.start();
@@ -68,6 +69,7 @@ fn its_owner_can_have_an_abandoned_job_run_again() {
     let ([home, near, _far], job) = running_at_near(&bed, "");
     near.kill();
     bed.open("go-far");
+    home.await_word(&job, "out of reach");
     home.cli(&format!("abandon --rerun {job}")).ok();
     home.wait(&job).ok();
     assert_eq!(home.read("result"), "far\n");
@@ -83,4 +85,20 @@ fn a_rerunnable_job_whose_runner_dies_is_run_again() {
     bed.await_starts(2);
     bed.open("go");
     assert!(home.wait(&job).exits(0).stderr.contains("was run again: it may have run"));
+}
+
+#[test]
+fn a_key_that_is_used_again_does_not_inherit_the_result_that_a_host_kept() {
+    let bed = Bed::default();
+    let (home, away) = bed.pair(1);
+    let job = home.submit("--key k", &format!("{}; echo old", bed.hold_at("go")));
+    bed.await_starts(1);
+    away.kill();
+    bed.open("go");
+    home.cli(&format!("abandon --site away {job}")).ok();
+    home.cli(&format!("remove {job}")).ok();
+    assert_eq!(home.submit("--key k", "echo new; exit 7"), job);
+    away.start();
+    home.wait(&job).complains(&["exited with code 7"]);
+    assert_eq!(home.cli(&format!("logs {job}")).ok(), "new");
 }

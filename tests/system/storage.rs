@@ -69,13 +69,14 @@ fn outputs_that_are_not_home_outlast_retention_and_go_only_by_force() {
 #[test]
 fn over_its_quota_a_site_drops_the_oldest_logs_and_then_refuses_new_jobs() {
     let bed = Bed::default();
-    let home = bed.site("home").slots(1).setting("storage.files_quota = '1M'").start();
+    let home =
+        bed.site("home").slots(1).setting("storage = { files_quota = '1M', min_keep_jobs = '1s' }").start();
     let jobs = [0, 1].map(|_| {
         let job = home.submit("", "head -c 600K /dev/zero");
         home.wait(&job).ok();
         job
     });
-    await_that("the older to go", || is_gone(&home, &jobs[0]));
+    await_that("the older to go", || home.cli("reload").code == Some(0) && is_gone(&home, &jobs[0]));
     assert!(!is_gone(&home, &jobs[1]));
 
     home.write("huge", noise(1, 2 << 20));

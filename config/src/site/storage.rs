@@ -14,6 +14,8 @@ use crate::{
 pub struct Storage {
     /// Finished jobs, with their logs and outputs.
     pub keep_jobs: Duration,
+    /// Even over the quota.
+    pub min_keep_jobs: Duration,
     /// Inputs that no unfinished job needs.
     pub keep_inputs: Duration,
     /// The record of each attempt hosted here.
@@ -36,6 +38,7 @@ pub struct Storage {
 #[serde(deny_unknown_fields)]
 pub(super) struct WrittenStorage {
     keep_jobs: Option<Parsed<Span>>,
+    min_keep_jobs: Option<Parsed<Span>>,
     keep_inputs: Option<Parsed<Span>>,
     keep_receipts: Option<Parsed<Span>>,
     files_quota: Option<Parsed<Size>>,
@@ -54,6 +57,7 @@ impl From<WrittenStorage> for Storage {
         let size = |written| value(written).map(|Size(bytes)| bytes);
         Self {
             keep_jobs: span(&written.keep_jobs, 90),
+            min_keep_jobs: span(&written.min_keep_jobs, 1),
             keep_inputs: span(&written.keep_inputs, 7),
             keep_receipts: span(&written.keep_receipts, 400),
             files_quota: size(&written.files_quota),

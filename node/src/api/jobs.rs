@@ -168,22 +168,19 @@ pub async fn abandon(
             core.site.origin().peers().filter(|peer| !peer.reachable).map(|peer| peer.member.id),
         )
     };
-    let held = view.record.hold.is_some() && !view.record.waiting.is_empty();
-    let mut hosts = &all & &if site.is_some() { named } else { node.engine.read(silent).await };
+    let held = view.record.is_recalling() || view.record.hold.is_some() && !view.record.waiting.is_empty();
+    let hosts = &all & &if site.is_some() { named } else { node.engine.read(silent).await };
     if hosts.is_empty() && !held {
         let refusal = match (&site, all.len()) {
             _ if view.state().is_final() => format!("has already {}", view.state()),
             (Some(site), _) => format!("has nothing at {site}"),
             (None, 0) => "is at no host: `gridmoot cancel` ends it".to_owned(),
-            (None, 1) => String::new(),
             (None, _) => {
-                "is at several hosts, all in reach: name one with --site, or use `gridmoot cancel`".to_owned()
+                "is at no host that is out of reach: use `gridmoot cancel`, or name a host with --site"
+                    .to_owned()
             }
         };
-        if !refusal.is_empty() {
-            return Err(ApiError::new(StatusCode::CONFLICT, format!("job {} {refusal}", job.id)));
-        }
-        hosts = all;
+        return Err(ApiError::new(StatusCode::CONFLICT, format!("job {} {refusal}", job.id)));
     }
     tracing::info!(job = %job.id, by = %caller.name, rerun, "abandoning");
     apply(&node, &job, OriginEvent::Abandon { job: job.id, hosts, rerun }).await

@@ -10,7 +10,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use gridmoot_protocol::{
     codec,
     files::{Blob, Entry, Manifest, RelativePath, Source},
-    ids::{BASE32, Label, SiteId, SiteName, User},
+    ids::{Label, SiteId, SiteName, User},
     origin::{Destination, SiteReason, Submission, Submitted},
     record::{Records, Table},
     resources::{CPUS, Resources},
@@ -62,6 +62,13 @@ pub async fn submit(
     let accept = move |core: &mut Core, now| {
         if core.site.origin().view(id).is_some() || store.contains(&Table::Specs.key().job(id))? {
             return Ok(false);
+        }
+        if let Some(site) = core.site.origin().may_know_key(&submission.spec) {
+            let message = format!(
+                "this site was restored from a backup, and {site} has not yet said whether it runs a job with this key. \
+                 Try again once {site} is back, or submit without --key"
+            );
+            return Err(ApiError::new(StatusCode::CONFLICT, message));
         }
         admit(core, &submission.spec, most_jobs, kept_home.as_deref())?;
         core.site.submit(submission, now);
@@ -193,7 +200,7 @@ async fn spec(
     let layout = Layout { tasks: request.tasks.or(request.nodes).unwrap_or(1), machines: request.nodes };
     let mut spec = Spec {
         owner: User { name: caller.name.clone(), site: node.identity.me.name.clone() },
-        key: request.key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>())),
+        key: request.key.unwrap_or_else(crate::random_key),
         name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
         submitted: SystemTime::now().into(),
         array: request.array.map(|array| field("array", &array)).transpose()?,

@@ -135,7 +135,13 @@ async fn audit(client: &Client, query: AuditQuery, json: bool) -> anyhow::Result
 /// An earlier backup of the same name is replaced only by a whole one.
 async fn back_up(dir: &SiteDir, path: &Path) -> anyhow::Result<()> {
     dir.require_initialised()?;
-    let path = std::path::absolute(path)?;
+    // The draft takes the place of whatever is there, which must not be a link or a device.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    anyhow::ensure!(
+        path.symlink_metadata().ok().is_none_or(|there| there.is_file()),
+        "{} is not a regular file: name one to write the backup to",
+        path.display()
+    );
     let (folder, context) = (path.parent().unwrap_or(&path), || format!("cannot write {}", path.display()));
     anyhow::ensure!(
         !path.starts_with(&dir.0),

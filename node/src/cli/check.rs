@@ -42,6 +42,7 @@ fn site_json(site: &SiteFile) -> Value {
 
 fn storage_json(storage: &Storage) -> Value {
     json!({
+        "min_keep_jobs_seconds": storage.min_keep_jobs.as_secs(),
         "keep_jobs_seconds": storage.keep_jobs.as_secs(),
         "keep_inputs_seconds": storage.keep_inputs.as_secs(),
         "keep_receipts_seconds": storage.keep_receipts.as_secs(),

@@ -129,6 +129,7 @@ pub async fn cancel(
             )
             .await;
         }
+        status.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {id}: {remark}")));
         terminal::warn(match (&selection.indices, status.state) {
             (Some(indices), _) => format!("job {id}: cancelling what has not finished of {indices}"),
             (None, JobState::Cancelled) => format!("job {id} cancelled"),

@@ -165,6 +165,7 @@ pub fn invite(dir: &SiteDir, life: Duration) -> anyhow::Result<Invitation> {
     let terms = Terms {
         federation: identity.federation,
         secret: crate::random_bytes(),
+        issued: SystemTime::now().into(),
         expires: Timestamp::from(SystemTime::now()) + life,
         addresses: transport::own_addresses(&settings),
     };

@@ -10,7 +10,7 @@ use gridmoot_config::{
 };
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::{BASE32, ShareChoice, SiteName},
+    ids::{ShareChoice, SiteName},
     index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY},
 };
@@ -208,7 +208,7 @@ pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobSt
 fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Result<JobRequest> {
     let strings = |names: &[SiteName]| names.iter().map(ToString::to_string).collect();
     Ok(JobRequest {
-        key: Some(key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>()))),
+        key: Some(key.unwrap_or_else(crate::random_key)),
         name: job.name.clone(),
         command: job.command.clone(),
         script: lowering::script(job),

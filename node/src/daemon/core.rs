@@ -10,9 +10,9 @@ use gridmoot_protocol::{
     host::ManagerPolicy,
     ids::SiteId,
     membership::{Application, Invitation, JoinRefusal, Member, Redemption, Revocation},
-    record::{Batch, Key, Records, Table},
+    record::{Batch, Counter, Key, Records, Table},
     site::Site,
-    step::{Event, Step},
+    step::{Effect, Event, Step},
     time::Now,
 };
 
@@ -33,6 +33,10 @@ pub struct Core {
     advert_may_be_due: bool,
     batch: Batch,
     orders: Vec<Order>,
+}
+
+fn restored_at_key() -> Key {
+    Table::Counters.key().bytes(b"restored at")
 }
 
 impl Core {
@@ -83,6 +87,9 @@ impl Core {
         let mut step = self.site.commit(&self.store, now)?;
         if std::mem::take(&mut self.advert_may_be_due) {
             self.advertise(now);
+        }
+        if step.effects.iter().any(|effect| matches!(effect, Effect::Restored)) {
+            self.batch.put(restored_at_key(), &Counter(now.wall.0));
         }
         step.batch.0.append(&mut self.batch.0);
         Ok((step, std::mem::take(&mut self.orders)))
@@ -138,6 +145,11 @@ impl Core {
         let Ok(terms) = invitation.terms() else { return Ok(Err(JoinRefusal::NotIssuedHere)) };
         if self.directory.get(applicant.id).is_some_and(Listing::is_revoked) {
             return Ok(Err(JoinRefusal::Revoked));
+        }
+        // Whether it has been used may be among the records that were lost.
+        if self.store.get::<Counter>(&restored_at_key())?.is_some_and(|restored| terms.issued.0 < restored.0)
+        {
+            return Ok(Err(JoinRefusal::BeforeRestore));
         }
         let key = Table::Redemptions.key().bytes(&terms.secret);
         // Two sites can present one invitation within a single step.

@@ -96,7 +96,10 @@ impl Sweeper {
     }
 
     fn round(&self) -> io::Result<()> {
-        let bundles = self.bundles()?;
+        let mut bundles = self.bundles()?;
+        // A transfer can end after its job has been abandoned and removed.
+        let is_known = |job: &JobId| self.node.store.contains(&Table::Specs.key().job(*job)).unwrap_or(true);
+        remove_files(bundles.extract_if(.., |job, _| !is_known(job)).flat_map(|(_, files)| files))?;
         let results: u64 = bundles.values().flatten().map(|(_, bytes)| bytes).sum();
         let quota = self.node.settings().storage.files_quota.unwrap_or(u64::MAX);
         let inputs = self.sweep_inputs(quota.saturating_sub(results))?;
@@ -118,7 +121,7 @@ impl Sweeper {
         Ok(bundles)
     }
 
-    /// Returns how many bytes are left.
+    /// Returns how many bytes unfinished jobs need. No job is removed for the rest, which goes in time.
     fn sweep_inputs(&self, quota: u64) -> io::Result<u64> {
         let (node, keep) = (&self.node, self.node.settings().storage.keep_inputs);
         let quota = if node.disk.shortage().is_some() { 0 } else { quota };
@@ -132,34 +135,34 @@ impl Sweeper {
                 needed.add(&node.places.inputs_of(&spec.owner.name), spec.inputs)?;
             }
             let mut files = files_below(&node.places.inputs(), &needed.paths);
+            let in_use: u64 = files.iter().filter(|file| file.needed).map(|file| file.bytes).sum();
             files
                 .iter_mut()
                 .for_each(|file| file.needed |= self.now < file.last_used + UPLOAD_GRACE.min(keep));
-            let total: u64 = files.iter().map(|file| file.bytes).sum();
-            io::Result::Ok((total, evict(files, keep, quota, self.now)))
+            io::Result::Ok((in_use, evict(files, keep, quota, self.now)))
         };
-        let (total, doomed) = candidates(&mut needed)?;
+        let (in_use, doomed) = candidates(&mut needed)?;
         if doomed.is_empty() {
-            return Ok(total);
+            return Ok(in_use);
         }
         // Looked at again with submissions held off, so that no acknowledged job loses an input.
         let Ok(_alone) =
             self.runtime.block_on(tokio::time::timeout(Duration::from_secs(1), node.janitor.files.write()))
         else {
-            return Ok(total);
+            return Ok(in_use);
         };
-        let (total, doomed) = candidates(&mut needed)?;
-        Ok(total - remove_files(doomed.into_iter().map(|file| (file.name, file.bytes)))?)
+        let (in_use, doomed) = candidates(&mut needed)?;
+        remove_files(doomed.into_iter().map(|file| (file.name, file.bytes))).map(|()| in_use)
     }
 
     /// Goes from the oldest job on. Returns how much of `excess` could not be freed.
     fn sweep_jobs(&self, bundles: &Bundles, mut excess: u64) -> io::Result<u64> {
         let (store, keep) = (&self.node.store, self.node.settings().storage.keep_jobs);
-        let mut doomed = Vec::new();
+        let (mut doomed, at_least) = (Vec::new(), self.node.settings().storage.min_keep_jobs);
         for id in store.range::<JobId>(Table::JobOrder.key().and_below()) {
             let Some(job) = store.get::<JobRecord>(&Table::FinishedJobs.key().job(id?))? else { continue };
             let bytes: u64 = bundles.get(&job.id).into_iter().flatten().map(|(_, bytes)| bytes).sum();
-            if job_may_go(&job, keep, excess > 0 && bytes > 0, self.now) {
+            if job_may_go(&job, if excess > 0 && bytes > 0 { keep.min(at_least) } else { keep }, self.now) {
                 excess = excess.saturating_sub(bytes);
                 doomed.push(job);
             } else if excess == 0 && self.submitted(job.id)?.is_some_and(|(_, at)| self.now < at + keep) {
@@ -249,7 +252,7 @@ impl Sweeper {
         };
         let doomed =
             evict(files_below(&node.places.cache(), &needed.paths), storage.keep_inputs, quota, self.now);
-        remove_files(doomed.into_iter().map(|file| (file.name, file.bytes))).map(drop)
+        remove_files(doomed.into_iter().map(|file| (file.name, file.bytes)))
     }
 
     /// Directories that the store does not know, as after a restore. They may hold results, so they
@@ -317,10 +320,9 @@ fn files_below(root: &Path, needed: &HashSet<PathBuf>) -> Vec<Stored<PathBuf>> {
     WalkDir::new(root).into_iter().flatten().filter_map(stored).collect()
 }
 
-/// Returns how many bytes that freed.
-fn remove_files(mut files: impl Iterator<Item = (PathBuf, u64)>) -> io::Result<u64> {
-    files.try_fold(0, |freed, (path, bytes)| match fs::remove_file(path) {
+fn remove_files(mut files: impl Iterator<Item = (PathBuf, u64)>) -> io::Result<()> {
+    files.try_for_each(|(path, _)| match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(freed + bytes),
+        _ => Ok(()),
     })
 }

@@ -163,7 +163,8 @@ impl Origin {
         });
         let unstarted =
             attempt.placed.indices.without(&report.results.iter().map(|result| result.index).collect());
-        let again = unstarted.without(&cancelled);
+        // After a restore, they may since have gone to another host.
+        let again = unstarted.without(&cancelled.without(&job.record.cancelling));
         job.record.cancelled += unstarted.len() - again.len();
         job.record.waiting.add(&again);
         match fault {
@@ -223,6 +224,10 @@ impl Origin {
         now: Now,
         step: &mut Step,
     ) {
+        // What the other hosts have said by now is not thrown away.
+        if self.jobs.get(&id).is_some_and(|job| job.record.is_recalling()) {
+            self.conclude(id, now, step);
+        }
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let mut abandoned = Vec::new();
         for attempt in job.attempts.values_mut().filter(|attempt| attempt.is_at_host()) {

@@ -98,8 +98,18 @@ impl Job {
 
     pub fn cancel(&mut self, indices: &IndexSet, now: Now, step: &mut Step) {
         let unplaced = self.record.waiting.intersection(indices);
-        self.record.waiting.remove(&unplaced);
-        self.record.cancelled += unplaced.len();
+        if self.record.is_recalling() {
+            self.record.cancelling.add(indices);
+        } else {
+            if self.record.hold.is_some() && !unplaced.is_empty() {
+                let elements = self.name_elements(&unplaced);
+                self.record.remark(format!(
+                    "this site was restored from a backup; some site may have run {elements}"
+                ));
+            }
+            self.record.waiting.remove(&unplaced);
+            self.record.cancelled += unplaced.len();
+        }
         let numbers: Vec<u32> = self.attempts.keys().copied().collect();
         for number in numbers {
             let attempt = &self.attempts[&number];
@@ -177,7 +187,7 @@ impl Job {
         let lapsed = self.attempts.values().filter(move |attempt| {
             attempt.is_at_host() && self.lease.is_some_and(|lease| now.moment.since(attempt.heard) > lease)
         });
-        lapsed.map(|attempt| attempt.placed.attempt).filter(|_| self.record.hold.is_none())
+        lapsed.map(|attempt| attempt.placed.attempt).filter(|_| !self.record.is_recalling())
     }
 
     pub fn long_queued(&self, now: Now) -> impl Iterator<Item = (AttemptId, SiteId)> + '_ {

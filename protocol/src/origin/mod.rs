@@ -113,7 +113,7 @@ impl Origin {
             jobs_accepted,
             jobs_at_start: jobs_accepted,
             resumed: false,
-            recovery: records.get(&Table::Recovery.key())?.map(Recovery::new),
+            recovery: records.get(&Table::Recovery.key())?.map(|unsettled| Recovery::new(unsettled, now)),
             last_tick: now.moment,
         };
         for record in records.all::<JobRecord>(&Table::LiveJobs.key())? {
@@ -147,7 +147,9 @@ impl Origin {
         step.batch.put(Table::Specs.key().job(id), &submitted);
         step.batch.put(Table::JobOrder.key().number(number), &id);
         step.batch.put(Table::JobsByOwner.key().user(&spec.owner.name).number(number), &id);
-        self.admit(JobRecord::new(id, number, spec.indices()), submitted, &spec);
+        let record =
+            JobRecord { attempts_made: spec.attempts_from(), ..JobRecord::new(id, number, spec.indices()) };
+        self.admit(record, submitted, &spec);
         self.reckon(id, now);
         id
     }

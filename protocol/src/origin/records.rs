@@ -44,6 +44,9 @@ pub struct JobRecord {
     pub waiting: IndexSet,
     /// Why its waiting elements are not being placed.
     pub hold: Option<Hold>,
+    /// The elements whose cancel waits for the hosts to say where they are.
+    pub cancelling: IndexSet,
+    /// The number of its last attempt.
     pub attempts_made: u32,
     /// The elements that have been run again after a mishap once, twice, and so on.
     pub reruns: Vec<IndexSet>,
@@ -86,6 +89,7 @@ impl JobRecord {
             number,
             waiting,
             hold: None,
+            cancelling: IndexSet::default(),
             attempts_made: 0,
             reruns: Vec::new(),
             unfetched: IndexSet::default(),
@@ -100,6 +104,10 @@ impl JobRecord {
             remarks: Vec::new(),
             remarks_made: 0,
         }
+    }
+
+    pub fn is_recalling(&self) -> bool {
+        matches!(self.hold, Some(Hold::Recalling { .. }))
     }
 
     pub(super) fn count(&mut self, host: SiteId, result: &ElementResult) {

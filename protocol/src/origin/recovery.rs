@@ -10,17 +10,18 @@ use super::{
     send,
 };
 use crate::{
-    ids::{JobId, SiteId},
+    ids::{JobId, SiteId, SiteName},
     index_set::IndexSet,
     message::{Fate, Progress, RESEND_AFTER, Recalled, Recollection, ToHost},
     outcome::{ElementResult, Ending, PACK_MAX, Report},
     record::{Records, Table},
+    spec::Spec,
     step::Step,
     time::{Moment, Now},
 };
 
-/// Past the attempts that a host that never reported may have had.
-const ATTEMPT_LEAP: u32 = 1 << 24;
+/// Past the attempts that a site that cannot report may have had.
+const ATTEMPT_LEAP: u32 = 1 << 22;
 const NO_RECORD: &str = "this site was restored from a backup that has no record of it";
 
 #[derive(Default)]
@@ -31,14 +32,15 @@ pub(super) struct Recovery {
     /// The hosts that have told all that they know, and whether that is all there was.
     reported: BTreeMap<SiteId, bool>,
     recollections: BTreeMap<JobId, Vec<(SiteId, Recollection)>>,
+    began: Moment,
     ask_at: Moment,
     /// Whether a job may have become ready to conclude.
     pub stirred: bool,
 }
 
 impl Recovery {
-    pub fn new(unsettled: Unsettled) -> Self {
-        Self { unsettled, stirred: true, ..Self::default() }
+    pub fn new(unsettled: Unsettled, now: Now) -> Self {
+        Self { unsettled, began: now.moment, stirred: true, ..Self::default() }
     }
 
     pub fn has_heard(&self, host: SiteId) -> bool {
@@ -72,7 +74,7 @@ impl Origin {
         }
         held.into_iter().for_each(|job| self.reckon(job, now));
         step.batch.put(Table::Recovery.key(), unsettled);
-        self.recovery = Some(Recovery::new(unsettled.clone()));
+        self.recovery = Some(Recovery::new(unsettled.clone(), now));
     }
 
     /// Until a host has reported, this site does not know which award numbers it has used there.
@@ -83,7 +85,7 @@ impl Origin {
     /// Whether an attempt that is not on record here may yet turn out to be a real one.
     pub(super) fn may_have_forgotten(&self, host: SiteId, job: JobId) -> bool {
         self.awaits_recall(host)
-            || self.jobs.get(&job).is_some_and(|job| matches!(job.record.hold, Some(Hold::Recalling { .. })))
+            || self.jobs.get(&job).is_some_and(|job| job.record.is_recalling())
             || self.recovery.as_ref().is_some_and(|recovery| recovery.recollections.contains_key(&job))
     }
 
@@ -114,7 +116,7 @@ impl Origin {
         self.demand.ask_again(host);
     }
 
-    /// Releases each held job whose hosts have all reported, and ends the recovery after the last.
+    /// Releases each held job whose hosts have all reported or whose lease has run out, and ends the recovery after the last.
     pub(crate) fn conclude_recalls<R: Records>(
         &mut self,
         records: &R,
@@ -123,18 +125,19 @@ impl Origin {
     ) -> Result<(), R::Error> {
         let Some(recovery) = &mut self.recovery else { return Ok(()) };
         let (stirred, ask) = (std::mem::take(&mut recovery.stirred), recovery.ask_at <= now.moment);
+        let waited = now.moment.since(recovery.began);
         if ask {
             recovery.ask_at = now.moment + RESEND_AFTER;
         }
         let silent: Vec<SiteId> = self.members().filter(|host| self.awaits_recall(*host)).collect();
         silent.iter().filter(|_| ask).for_each(|host| self.recall(*host, step));
-        if !stirred {
+        if !stirred && !ask {
             return Ok(());
         }
         self.adopt_unknown(records, now, step)?;
         let ready = self.jobs.values().filter(|job| {
-            matches!(job.record.hold, Some(Hold::Recalling { .. }))
-                && !silent.iter().any(|host| self.permits(job, *host))
+            let lapsed = job.lease.is_some_and(|lease| waited > lease);
+            job.record.is_recalling() && (lapsed || !silent.iter().any(|host| self.permits(job, *host)))
         });
         for id in Vec::from_iter(ready.map(|job| job.record.id)) {
             self.conclude(id, now, step);
@@ -144,6 +147,16 @@ impl Origin {
             step.batch.remove(Table::Recovery.key());
         }
         Ok(())
+    }
+
+    /// A member that may be running a job with this key, which this site has lost the record of.
+    pub fn may_know_key(&self, spec: &Spec) -> Option<&SiteName> {
+        let recovery =
+            self.recovery.as_ref().filter(|_| spec.has_chosen_key() && spec.lease_seconds.is_none())?;
+        let heard = recovery.recollections.get(&spec.id(self.me)).into_iter().flatten();
+        let holding = heard.filter(|(_, said)| matches!(said.fate, Fate::Held { .. })).map(|(host, _)| *host);
+        let mut silent = self.members().filter(|host| self.awaits_recall(*host)).chain(holding);
+        silent.find(|host| spec.permitted.allows(*host)).map(|host| &self.peers[&host].member.name)
     }
 
     fn permits(&self, job: &Job, host: SiteId) -> bool {
@@ -174,11 +187,7 @@ impl Origin {
                 self.reckon(id, now);
             }
             // What is said of an unknown job is kept too, since a later host may show that it lives.
-            if self
-                .jobs
-                .get(&id)
-                .map_or(!known, |job| matches!(job.record.hold, Some(Hold::Recalling { .. })))
-            {
+            if self.jobs.get(&id).map_or(!known, |job| job.record.is_recalling()) {
                 kept.insert(id, heard);
             }
         }
@@ -188,7 +197,7 @@ impl Origin {
 
     /// Rebuilds a job from what its hosts remember. Each element belongs to the last attempt that
     /// ran it or holds it.
-    fn conclude(&mut self, id: JobId, now: Now, step: &mut Step) {
+    pub(super) fn conclude(&mut self, id: JobId, now: Now, step: &mut Step) {
         let doubter = self.doubter(&self.jobs[&id]);
         let heard = self.recovery.as_mut().and_then(|recovery| recovery.recollections.remove(&id));
         let job = self.jobs.get_mut(&id).expect("it is held");
@@ -196,7 +205,7 @@ impl Origin {
         let (mut unclaimed, mut cancelled) = (job.record.waiting.clone(), IndexSet::default());
         for (_, Attempt { placed, .. }) in at_hosts() {
             unclaimed.add(&placed.indices);
-            placed.stop.iter().for_each(|stop| cancelled.add(stop));
+            placed.stop.iter().for_each(|stop| cancelled.add(&stop.without(&job.record.cancelling)));
         }
         let mut open: BTreeSet<u32> = at_hosts().map(|(number, _)| *number).collect();
         let (mut reports, known_up_to) = (BTreeMap::new(), job.record.attempts_made);
@@ -233,6 +242,9 @@ impl Origin {
             attempt.collecting = None;
             attempt.save(step);
         }
+        // The scatter keeps two restores of one backup apart.
+        let leap = ATTEMPT_LEAP + now.wall.scatter(ATTEMPT_LEAP);
+        job.record.attempts_made = job.record.attempts_made.saturating_add(leap).min(u32::MAX / 4 * 3);
         job.record.cancelled += unclaimed.intersection(&cancelled).len();
         job.record.waiting = unclaimed.without(&cancelled);
         match std::mem::replace(&mut job.record.hold, doubter.map(Hold::InDoubt)) {
@@ -250,12 +262,20 @@ impl Origin {
         for (attempt, report) in ended {
             self.finish(attempt, report, now, step);
         }
+        let job = self.jobs.get_mut(&id).expect("it was held");
+        let cancelling = std::mem::take(&mut job.record.cancelling);
+        job.cancel(&cancelling, now, step);
         self.reckon(id, now);
     }
 
-    /// A site that may have run some of a job and cannot say. Home's own records went with the rest.
+    /// A site that may have run some of a job and cannot say. Home's own records went with the
+    /// rest, and so did its knowledge of the sites that joined after the backup.
     fn doubter(&self, job: &Job) -> Option<SiteId> {
         let reported = &self.recovery.as_ref()?.reported;
+        let goes_anywhere = self.demand.get(job.shape).is_some_and(|shape| shape.permitted.only.is_empty());
+        if goes_anywhere && job.lease.is_none() {
+            return Some(self.me);
+        }
         let unsure = |site: &SiteId| match reported.get(site) {
             None if *site == self.me => self.peers[site].shares.iter().any(|shares| !shares.is_empty()),
             whole => whole != Some(&true),
@@ -271,8 +291,6 @@ impl Origin {
         }
         if rerun {
             job.record.hold = None;
-            job.record.attempts_made =
-                job.record.attempts_made.saturating_add(ATTEMPT_LEAP).min(u32::MAX / 2);
             self.recovery.iter_mut().for_each(|recovery| recovery.stirred = true);
         } else {
             job.cancel(&job.record.waiting.clone(), now, step);

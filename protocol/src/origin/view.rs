@@ -165,17 +165,26 @@ impl Origin {
         let name = |site: &SiteId| {
             self.peers.get(site).map_or_else(|| site.to_string(), |peer| peer.member.name.to_string())
         };
-        let cause = match job.record.hold.as_ref().filter(|_| !job.record.waiting.is_empty())? {
+        let cause = match job.record.hold.as_ref()? {
             Hold::Recalling { .. } => {
                 let silent: Vec<String> =
                     self.members().filter(|site| self.awaits_recall(*site)).map(|site| name(&site)).collect();
-                format!("until its hosts say what they ran (still to report: {})", brief(silent.join(", ")))
+                let what = if job.record.cancelling.is_empty() { "" } else { "and its cancel " };
+                format!(
+                    "{what}until its hosts say what they ran (still to report: {})",
+                    brief(silent.join(", "))
+                )
+            }
+            Hold::InDoubt(_) if job.record.waiting.is_empty() => return None,
+            Hold::InDoubt(site) if *site == self.me => {
+                "because it may have run here, or at a site that joined after the backup".to_owned()
             }
             Hold::InDoubt(site) => format!("because {} cannot say whether it ran it", name(site)),
         };
         let id = job.record.id;
         Some(format!(
-            "this site was restored from a backup, and holds the job {cause}. `gridmoot abandon --rerun {id}` runs it anyway"
+            "this site was restored from a backup, and holds the job {cause}. \
+             `gridmoot abandon --rerun {id}` runs what no host has claimed, and `gridmoot abandon {id}` gives it up"
         ))
     }
 

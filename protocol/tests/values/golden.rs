@@ -135,6 +135,7 @@ fn origin_records() -> String {
         number: 1,
         waiting: indices(),
         hold: Some(Hold::InDoubt(host)),
+        cancelling: Default::default(),
         attempts_made: 2,
         reruns: vec![indices()],
         unfetched: "9".parse().unwrap(),

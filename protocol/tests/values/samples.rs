@@ -33,8 +33,13 @@ pub fn founding() -> Founding {
 
 pub fn invitation(issuer: &SiteKey) -> Invitation {
     let federation = founding().id();
-    let terms =
-        Terms { federation, secret: [7; 16], expires: EXPIRY, addresses: vec!["north.example:7410".into()] };
+    let terms = Terms {
+        federation,
+        secret: [7; 16],
+        issued: Timestamp(1),
+        expires: EXPIRY,
+        addresses: vec!["north.example:7410".into()],
+    };
     Invitation(issuer.sign(federation, &terms).unwrap())
 }
 

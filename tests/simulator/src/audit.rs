@@ -103,9 +103,22 @@ impl World {
         self.check_job(id);
     }
 
-    /// Whether an origin may have stopped waiting for an attempt that is still alive.
-    fn may_be_fenced(&self, job: &Job) -> bool {
-        job.abandoned || job.may_repeat || self.nodes.iter().any(|node| node.restores > 0)
+    /// Whether an origin may have stopped waiting for an attempt that is still alive. A restored one
+    /// must have told the owner so.
+    fn may_be_fenced(&self, job: &Job, record: &JobRecord) -> bool {
+        let has_warned = record.remarks_made > 0
+            || record.failed > 0
+            || record.cancelled > 0 && self.has_restored_host(job);
+        job.abandoned || job.may_repeat || self.is_touched_by_restore(job) && has_warned
+    }
+
+    fn has_restored_host(&self, job: &Job) -> bool {
+        let is_permitted = |site: &usize| job.plan.only_at.is_empty() || job.plan.only_at.contains(site);
+        (0..self.nodes.len()).filter(is_permitted).any(|site| self.nodes[site].restores > 0)
+    }
+
+    fn is_touched_by_restore(&self, job: &Job) -> bool {
+        self.nodes[job.origin].restores > 0 || self.has_restored_host(job)
     }
 
     pub(crate) fn started(&mut self, site: usize, assignment: &Assignment, index: u32) {
@@ -117,7 +130,10 @@ impl World {
             job.plan.only_at.is_empty() || job.plan.only_at.contains(&site),
             "a site restriction is broken by {attempt}"
         );
-        assert!(job.finished.is_none() || self.may_be_fenced(job), "a start after the end: {attempt}");
+        assert!(
+            job.finished.as_ref().is_none_or(|record| self.may_be_fenced(job, record)),
+            "a start after the end: {attempt}"
+        );
         // A restored host does not know all that it is running.
         if node.restores == 0 {
             let cpus = |counts: fn(&Assignment) -> bool| {
@@ -215,7 +231,7 @@ impl World {
                 .iter()
                 .flat_map(|node| node.cluster.running())
                 .any(|running| running.attempt.job == id);
-            assert!(!alive || self.may_be_fenced(job), "job {id} has ended, and is still running");
+            assert!(!alive || self.may_be_fenced(job, &record), "job {id} has ended, and is still running");
             self.audit.jobs.get_mut(&id).expect("it was found").finished = Some(record);
         }
     }
@@ -248,21 +264,18 @@ impl World {
         })
     }
 
-    /// Each element that ran is on record at both ends.
+    /// Each element that ran is on record at both ends, unless a restore may have taken a record away.
     pub(crate) fn check_settled(&mut self) {
-        if self.nodes.iter().any(|node| node.restores > 0) {
-            return;
-        }
         let receipts = (0..self.nodes.len()).flat_map(|site| self.all::<Receipt>(site, Table::Receipts));
         let receipts: BTreeMap<AttemptId, IndexSet> =
             receipts.map(|receipt| (receipt.attempt, receipt.ran)).collect();
-        for (id, job) in &self.audit.jobs {
+        for (id, job) in self.audit.jobs.iter().filter(|(_, job)| !self.is_touched_by_restore(job)) {
             for (index, starts) in job.starts.iter().enumerate() {
                 let key = Table::Elements.key().job(*id).index(index as u32);
                 let outcome =
                     Records::get::<Element>(&self.nodes[job.origin].disk, &key).expect("it was encoded");
                 assert!(
-                    starts.is_empty() || outcome.is_some() || self.may_be_fenced(job),
+                    starts.is_empty() || outcome.is_some() || job.abandoned || job.may_repeat,
                     "element {index} of {id} ran, and has no outcome"
                 );
                 assert!(

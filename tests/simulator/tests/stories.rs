@@ -131,7 +131,7 @@ fn users_take_turns_at_a_pool_of_one_account() {
 #[test]
 fn an_origin_that_is_rolled_back_unannounced_repeats_nothing() {
     let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
-    let id = world.submit(0, &JobPlan { elements: 40, ..job(15) });
+    let id = world.submit(0, &JobPlan { elements: 40, only_at: vec![1, 2], ..job(15) });
     world.run_for(seconds(20));
     world.back_up(0);
     world.run_for(seconds(60));
@@ -142,4 +142,16 @@ fn an_origin_that_is_rolled_back_unannounced_repeats_nothing() {
     assert!(world.view(id).unwrap().notes.iter().any(|note| note.contains("still to report: site1")));
     world.heal_and_settle();
     assert!(world.starts(id).iter().all(|starts| starts.len() == 1));
+}
+
+#[test]
+fn after_a_restore_a_lease_still_runs_out() {
+    let mut world = world(&[SUBMITS, CLUSTER, CLUSTER]);
+    let id = world.submit(0, &JobPlan { lease_seconds: Some(10), ..job(60) });
+    assert_eq!(state_after(&mut world, 3, id), JobState::Running);
+    world.back_up(0);
+    world.crash(world.starts(id)[0][0]);
+    world.restore(0, true, true);
+    world.start(0);
+    assert_eq!(state_after(&mut world, 120, id), JobState::Succeeded);
 }
