@@ -81,6 +81,15 @@ impl SiteFile {
                 )));
             }
             managers.push(checked);
+            let policies = || managers.iter().flat_map(Manager::all_shares).map(|share| &share.policy);
+            let mut mapped = policies().flat_map(|policy| policy.mapped.values());
+            if let Some(account) =
+                mapped.find(|account| policies().any(|policy| policy.pool.contains(account)))
+            {
+                return Err(error(format!(
+                    "{account} is in a pool, which is wiped, and so cannot be a mapped account too"
+                )));
+            }
         }
         managers.retain(|manager| !matches!(manager.driver, Driver::Local(Local { slots: Some(0), .. })));
         Ok(Self {

@@ -227,7 +227,7 @@ impl Site {
 
     fn apply_controls(&mut self, now: Now) {
         self.host.update_controls(self.controls.clone(), now, &mut self.step);
-        self.origin.update_controls(self.controls.clone());
+        self.origin.update_controls(self.controls.clone(), now, &mut self.step);
         self.describe_home();
     }
 

@@ -239,3 +239,33 @@ fn the_spool_may_lie_on_a_file_system_that_gives_root_no_rights() {
     bed.await_mesh(&[&home, &away]);
     gridmoot_testbed::stories::compress_a_directory(&bed, &home, 6, 2);
 }
+
+#[test]
+fn the_last_users_batch_job_is_dead_before_the_next_users_job_and_at_a_ban() {
+    let bed = Bed::default();
+    let (accounts, slurm) = (Accounts::make(&bed, 1), Cluster::slurm(&bed, "cluster", 3));
+    let (home, away) = pair(&bed, |site| slurm.host(site, ""));
+    with_accounts(&bed, &home, &away, &pool(&accounts.names));
+    let stubborn =
+        format!("sbatch -J left --mem 9 -o /dev/null --wrap 'trap \"\" TERM; {}'", bed.hold_at("never"));
+    home.run("", &format!("{stubborn}; echo note >../../../note")).ok();
+    bed.await_starts(1);
+    assert_eq!(away.run("--site away", "squeue -h -n left; cat ../../../note 2>/dev/null; true").ok(), "");
+
+    home.run("", &stubborn).ok();
+    bed.await_starts(2);
+    away.cli("ban home").ok();
+    await_that("an empty queue", || slurm.job_names().is_empty());
+}
+
+#[test]
+fn a_job_that_spoils_its_directory_fails_and_frees_its_account() {
+    let bed = Bed::default();
+    let accounts = Accounts::make(&bed, 1);
+    let (home, away) = pair(&bed, |site| site.slots(1).start());
+    with_accounts(&bed, &home, &away, &pool(&accounts.names));
+    for script in ["chmod 0 ../journal", "rm ../journal; mkfifo ../journal"] {
+        home.run("", script).complains(&["spoilt the host's record"]);
+    }
+    assert_eq!(away.run("--site away", "id -un").ok(), accounts.names[0]);
+}

@@ -156,7 +156,10 @@ fn managers_come_and_go_and_settings_change_under_running_jobs() {
     await_that("two shares", || shares() == 2);
     home.run("--queue @spare --cpus 2", "true").ok();
     let settings = std::fs::read_to_string(away.dir.join("gridmoot.toml")).unwrap();
-    assert!(settings.contains("# The percentage of its CPUs"));
+    assert!(
+        settings.contains("# The percentage of its CPUs") && settings.ends_with("lend = 100\n"),
+        "{settings}"
+    );
     away.cli("manager add local name=other slot=2").complains(&["unknown setting `slot`"]);
     away.cli("manager remove local").complains(&["still runs job", "drain @local"]);
     assert_eq!(std::fs::read_to_string(away.dir.join("gridmoot.toml")).unwrap(), settings);
@@ -188,4 +191,32 @@ fn the_doctor_probes_each_share_and_leaves_no_job_behind() {
     let said = home.cli("doctor").exits(1).stdout;
     assert!(said.contains("works: an input went in") && said.contains("gridmoot resume"), "{said}");
     assert_eq!(home.cli("jobs --json").ok(), "[]");
+}
+
+#[test]
+fn a_ban_of_the_sites_own_user_ends_their_jobs_at_other_sites() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(1);
+    let jobs = [0, 1].map(|_| home.submit("", &bed.hold_at("never")));
+    bed.await_starts(1);
+    home.cli(&format!("ban {}", home.status(&jobs[0])["owner"].as_str().unwrap())).ok();
+    jobs.iter().for_each(|job| _ = home.await_state(job, "cancelled"));
+    bed.assert_each_started_once(1);
+}
+
+#[test]
+fn a_site_that_restarts_before_its_death_is_noticed_is_still_heard() {
+    let bed = Bed::default();
+    let quic = |name| bed.site(name).slots(1).setting("transports = 'quic'").start();
+    let (home, away) = (quic("home"), quic("away"));
+    bed.await_mesh(&[&home, &away]);
+    for round in 0..3 {
+        let linked = std::time::Instant::now();
+        await_that("the connection to age", || linked.elapsed().as_millis() > 1200);
+        away.restart();
+        home.run("--site away", "true").ok();
+        away.cli(&format!("drain --reason round{round}")).ok();
+        await_that("its advert", || home.peer("away").to_string().contains(&format!("round{round}")));
+        away.cli("resume").ok();
+    }
 }

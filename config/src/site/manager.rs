@@ -119,7 +119,10 @@ impl Manager {
     pub fn is_same_system(&self, other: &Manager) -> bool {
         match (&self.driver, &other.driver) {
             (Driver::Batch(one), Driver::Batch(two)) => {
-                self.kind() == other.kind() && one.locators == two.locators
+                let is_script = matches!(one.system, System::Script(_));
+                self.kind() == other.kind()
+                    && one.locators == two.locators
+                    && (!is_script || one.system == two.system)
             }
             _ => self.kind() == other.kind(),
         }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
-    os::unix::fs::{DirBuilderExt, symlink},
+    os::unix::fs::{DirBuilderExt, MetadataExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -46,6 +46,23 @@ impl AttemptDirectory {
         let orders = cancel.iter().map(|index| format!("cancel.{index}")).chain(["stop".to_owned()]);
         orders.map(|name| File::create(self.0.join(name))).try_for_each(|made| made.map(drop))?;
         Ok(self.fence(0)? == Claimant::Withdrawal)
+    }
+
+    /// Whether it holds something that neither the node nor the runner would have made.
+    pub(crate) fn is_spoilt(&self) -> io::Result<bool> {
+        let folders = [self.work(), self.scratch(), self.inputs()];
+        for entry in fs::read_dir(&self.0)? {
+            let entry = entry?;
+            let Ok(found) = entry.metadata() else { continue };
+            let sound = match entry.file_name().to_string_lossy().starts_with("claim.") {
+                true => found.is_symlink(),
+                false => folders.contains(&entry.path()) || found.is_file() && found.mode() & 0o600 == 0o600,
+            };
+            if !sound {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

@@ -10,7 +10,7 @@ use std::{
     os::{
         fd::AsFd,
         unix::{
-            fs::{DirBuilderExt, MetadataExt},
+            fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
             process::CommandExt,
         },
     },
@@ -24,12 +24,15 @@ use gridmoot_protocol::{
     enveloped,
     files::Blob,
     index_set::IndexSet,
-    outcome::brief,
+    outcome::{Report, brief},
 };
 use nix::unistd::{User, alarm, geteuid, initgroups, setresgid, setresuid};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptDirectory, Plan, Sealing, seal, wipe};
+use crate::{AttemptDirectory, Plan, Sealing, seal, wipe, workspace::remove_tree};
+
+/// It covers salvaging a large output.
+const ERRAND_SECONDS_MAX: u32 = 590;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Errand {
@@ -41,8 +44,8 @@ pub enum Errand {
     WasInterrupted,
     Size(PathBuf),
     Remove,
-    /// Leaves nothing of the account's last user, in the directory's parent or on this machine.
-    Wipe,
+    /// Leaves nothing of the account's last user, in the directory's parent, at these paths or on this machine.
+    Wipe(Vec<PathBuf>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,8 +97,34 @@ impl Errand {
                 file => Answer::Bytes(file?.len()),
             },
             Self::Remove => directory.remove().map(|()| Answer::Done)?,
-            Self::Wipe => wipe::account(area_of(directory)).map(|()| Answer::Done)?,
+            Self::Wipe(strays) => wipe::account(area_of(directory), &strays).map(|()| Answer::Done)?,
         })
+    }
+
+    /// A job may have spoilt its directory, so that whoever reads it would fail or wait for ever.
+    fn perform_warily(self, directory: &AttemptDirectory, contents: impl Read) -> io::Result<Answer> {
+        if matches!(self, Self::Create(..) | Self::Wipe(_)) {
+            return self.perform(directory, contents);
+        }
+        alarm::set(ERRAND_SECONDS_MAX);
+        let spoilt = match directory.0.symlink_metadata() {
+            Ok(found) if found.is_dir() => {
+                fs::set_permissions(&directory.0, fs::Permissions::from_mode(0o700))?;
+                directory.is_spoilt()?
+            }
+            found => found.is_ok(),
+        };
+        match self {
+            Self::Seal(indices) | Self::Salvage(indices) if spoilt => {
+                let report = Report::lost(&indices, "it spoilt the host's record of it");
+                Ok(Answer::Sealing(Sealing::Done(report)))
+            }
+            Self::WasInterrupted if spoilt => Ok(Answer::Holds(false)),
+            Self::Size(_) if spoilt => Ok(Answer::Bytes(0)),
+            Self::Remove if spoilt => remove_tree(&directory.0).map(|()| Answer::Done),
+            Self::Stop(_) if spoilt => Ok(Answer::Holds(false)),
+            errand => errand.perform(directory, contents),
+        }
     }
 }
 
@@ -136,11 +165,13 @@ pub fn serve_as(account: &str) -> anyhow::Result<()> {
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     match codec::read_frame(&mut input)? {
         Request::Errand(directory, errand) => {
-            let answer = claim_area(area_of(&directory)).and_then(|()| errand.perform(&directory, input));
+            let answer =
+                claim_area(area_of(&directory)).and_then(|()| errand.perform_warily(&directory, input));
             Ok(output.write_all(&codec::frame(&Reply(answer.map_err(|error| brief(error.to_string())))))?)
         }
         Request::Read { path, offset, length } => {
-            let mut file = File::open(path)?;
+            let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+            ensure!(file.metadata()?.is_file(), "it is not a regular file");
             file.seek(SeekFrom::Start(offset))?;
             Ok(io::copy(&mut file.take(length), &mut output).map(drop)?)
         }
@@ -161,5 +192,5 @@ fn claim_area(area: &Path) -> io::Result<()> {
     if !found.is_dir() || found.uid() != geteuid().as_raw() {
         return Err(io::Error::other(format!("{} belongs to another account: remove it", area.display())));
     }
-    fs::set_permissions(area, std::os::unix::fs::PermissionsExt::from_mode(0o700))
+    fs::set_permissions(area, fs::Permissions::from_mode(0o700))
 }

@@ -3,7 +3,7 @@
 use std::{
     io,
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, SystemTime},
 };
@@ -17,12 +17,12 @@ use walkdir::WalkDir;
 
 use crate::workspace::{empty, remove_tree};
 
-const OPEN_TO_ALL: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+const OPEN_TO_ALL: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"];
 /// A compute node's clock may be behind the node's by this much.
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// On the node's machine, before the account gets its next user.
-pub(crate) fn account(area: &Path) -> io::Result<()> {
+pub(crate) fn account(area: &Path, strays: &[PathBuf]) -> io::Result<()> {
     let user = User::from_uid(geteuid())?.ok_or(io::ErrorKind::NotFound)?;
     // A home could hand a key or a start-up file on to the next user. It also marks a person's account.
     if user.dir.metadata().is_ok_and(|home| home.uid() == user.uid.as_raw()) {
@@ -32,9 +32,12 @@ pub(crate) fn account(area: &Path) -> io::Result<()> {
             user.dir.display()
         )));
     }
-    // Either finds nothing, as a rule.
-    let _ = Command::new("crontab").arg("-r").stdout(Stdio::null()).stderr(Stdio::null()).status();
+    // Each finds nothing, as a rule.
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    for [program, option] in [["crontab", "-r"], ["ipcrm", "--all"]] {
+        let _ = Command::new(program).arg(option).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    }
+    strays.iter().filter(|path| *path != area).try_for_each(|path| remove_tree(path))?;
     empty(area)?;
     remove_own_files(|_| true, area)
 }

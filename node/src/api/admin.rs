@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     backup, blocking,
-    daemon::{Node, reload},
+    daemon::{Node, reload, tenancies},
 };
 
 /// Root or the node's own account, on the socket.
@@ -129,6 +129,7 @@ pub async fn order(
     node.engine
         .change(|core, now| control.into_iter().for_each(|control| core.handle(Event::Control(control), now)))
         .await;
+    tokio::spawn(tenancies::evict_unwelcome(node.clone()));
     tracing::info!(by = %admin.0.name, "ordered: {described}");
     Ok(orders(State(node), admin).await)
 }

@@ -48,20 +48,32 @@ pub async fn run(command: Command, dir: &SiteDir) -> anyhow::Result<()> {
         .find(|key| key.eq_ignore_ascii_case("manager"))
         .unwrap_or("manager")
         .to_owned();
+    // The comments at the end of the file belong to the manager above them.
+    let mut trailing = file.trailing().as_str().unwrap_or_default().to_owned();
     let managers = file.entry(&key).or_insert(ArrayOfTables::new().into()).as_array_of_tables_mut();
     let managers =
         managers.context("the site file's managers are not written as [[manager]]: edit it by hand")?;
     match command {
-        Command::Add { kind, settings } => managers.push(table(kind, &settings)?),
+        Command::Add { kind, settings } => {
+            let mut table = table(kind, &settings)?;
+            table.decor_mut().set_prefix(std::mem::take(&mut trailing) + "\n");
+            managers.push(table);
+        }
         Command::Remove { name } => {
             let count = managers.len();
-            managers.retain(|manager| name_of(manager).as_deref() != Some(name.as_str()));
+            let is_named = |manager: &Table| name_of(manager).as_deref() == Some(name.as_str());
+            if let Some(last) = managers.iter().last().filter(|last| is_named(last)) {
+                trailing =
+                    last.decor().prefix().and_then(|text| text.as_str()).unwrap_or_default().to_owned();
+            }
+            managers.retain(|manager| !is_named(manager));
             ensure!(
                 managers.len() < count,
                 "the site has no manager {name}: `gridmoot sites` shows each after the @"
             );
         }
     }
+    file.set_trailing(trailing);
     let edited = file.to_string();
     SiteFile::parse(&Source::from_bytes(FILE_NAME.to_owned(), edited.as_bytes())?)?;
     write(dir, &edited)?;

@@ -179,7 +179,10 @@ pub fn clean(node: &Arc<Node>, assignment: Arc<Assignment>) {
 
 /// Under an account, the node may have a directory of its own for the attempt as well.
 async fn remove(node: &Node, assignment: &Assignment) -> std::io::Result<()> {
-    if assignment.account.is_some() {
+    // An account that the node has never acted as has no area, and cannot be asked.
+    if let Some(account) = &assignment.account
+        && tokio::fs::try_exists(node.places.accounts().join(account.as_str())).await?
+    {
         node.places.spot_of(assignment).ask(Errand::Remove).await?;
     }
     node.places.spot(assignment.attempt, None).ask(Errand::Remove).await.map(drop)

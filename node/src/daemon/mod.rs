@@ -8,7 +8,7 @@ mod homecoming;
 mod hosting;
 pub mod janitor;
 pub mod reload;
-mod tenancies;
+pub mod tenancies;
 mod watchers;
 
 use std::{

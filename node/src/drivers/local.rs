@@ -31,7 +31,7 @@ use tokio::{
 };
 
 use super::{
-    Driver, Followed, SubmitError, Traits,
+    Driver, Followed, Sightings, SubmitError, Traits,
     inventory::{self, Inventory, Machine, Queue},
     submission::Submission,
 };
@@ -174,19 +174,16 @@ impl Driver for Local {
     }
 
     /// There is no queue to leave, and a cancelled runner sees the order to stop by itself.
-    fn look<'a>(
-        &'a self,
-        attempts: &'a BTreeMap<AttemptId, Followed>,
-    ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
+    fn look<'a>(&'a self, attempts: &'a BTreeMap<AttemptId, Followed>) -> BoxFuture<'a, Sightings> {
         async move {
             let children = lock(&self.children).clone();
-            let mut states = BTreeMap::new();
-            for &attempt in attempts.keys() {
-                if children.contains(&attempt) || is_locked(&self.places.attempt(attempt).runner_log())? {
-                    states.insert(attempt, BatchState::Running);
-                }
-            }
-            Ok(states)
+            let sighting = |&attempt: &AttemptId| {
+                let log = self.places.attempt(attempt).runner_log();
+                let runs = if children.contains(&attempt) { Ok(true) } else { is_locked(&log) };
+                let state = runs.map(|runs| runs.then_some(BatchState::Running)).transpose()?;
+                Some((attempt, state.map_err(|error| error.to_string())))
+            };
+            attempts.keys().filter_map(sighting).collect()
         }
         .boxed()
     }

@@ -251,7 +251,7 @@ impl Manager {
             (attempt, Followed { spot: node.places.spot(attempt, account), cancelled })
         };
         let asked: BTreeMap<AttemptId, Followed> = lock(&self.attempts).watched.due().map(follow).collect();
-        let states = self.setup().driver.look(&asked).await.map_err(|error| format!("{error:#}"));
+        let states = self.setup().driver.look(&asked).await;
         let news = {
             let Attempts { line, watched } = &mut *lock(&self.attempts);
             let changes = watched.take_answer(asked.into_keys(), &states);

@@ -47,19 +47,19 @@ trait Driver: Send + Sync {
         submission: &'a Submission,
     ) -> BoxFuture<'a, Result<(BatchState, String), SubmitError>>;
 
-    /// Removes every job of an account, whoever submitted it.
+    /// Removes every job of an account, whoever submitted it, and returns once they are dead.
     fn purge<'a>(&'a self, account: &'a UserName) -> BoxFuture<'a, anyhow::Result<()>>;
 
     /// One query for all, after which the cancelled ones are taken out of the batch system. An
     /// attempt that is left out of the answer is not in it.
-    fn look<'a>(
-        &'a self,
-        attempts: &'a BTreeMap<AttemptId, Followed>,
-    ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>>;
+    fn look<'a>(&'a self, attempts: &'a BTreeMap<AttemptId, Followed>) -> BoxFuture<'a, Sightings>;
 
     /// Returns when the batch system should be asked again about its attempts.
     fn pause(&self) -> BoxFuture<'_, ()>;
 }
+
+/// Each attempt's state, or why it could not be had.
+type Sightings = BTreeMap<AttemptId, Result<BatchState, String>>;
 
 struct Traits {
     /// How long one submission goes on starting elements: enough to outweigh what it costs.

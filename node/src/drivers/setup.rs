@@ -60,13 +60,7 @@ fn check_accounts(policy: &SharePolicy) -> anyhow::Result<()> {
         );
         Ok(())
     };
-    policy.pool.iter().chain(policy.mapped.values()).try_for_each(check)?;
-    let shared = policy.mapped.values().find(|account| policy.pool.contains(account));
-    shared.map_or(Ok(()), |account| {
-        Err(anyhow::anyhow!(
-            "{account} is in the pool, which is wiped, and so cannot be a mapped account too"
-        ))
-    })
+    policy.pool.iter().chain(policy.mapped.values()).try_for_each(check)
 }
 
 /// Beside `slurm.conf` lie the database's password and the token key.

@@ -7,7 +7,7 @@ use gridmoot_protocol::{
     step::{BatchState, HostEvent},
 };
 
-use super::{SubmitError, submission::Terms};
+use super::{Sightings, SubmitError, submission::Terms};
 
 #[derive(Default)]
 pub struct Watched(BTreeMap<AttemptId, Watch>);
@@ -71,18 +71,14 @@ impl Watched {
     }
 
     /// A failed query ends nothing.
-    pub fn take_answer(
-        &mut self,
-        asked: impl Iterator<Item = AttemptId>,
-        states: &Result<BTreeMap<AttemptId, BatchState>, String>,
-    ) -> Changes {
+    pub fn take_answer(&mut self, asked: impl Iterator<Item = AttemptId>, states: &Sightings) -> Changes {
         let mut changes = Changes::default();
         for attempt in asked {
             let Some(watch) = self.0.get_mut(&attempt) else { continue };
-            let seen = match states {
-                Err(reason) => Err(reason.clone()),
-                Ok(states) => match (states.get(&attempt), watch.doubt.take()) {
-                    (Some(state), _) => Ok(state.clone()),
+            let seen = match states.get(&attempt).cloned().transpose() {
+                Err(reason) => Err(reason),
+                Ok(state) => match (state, watch.doubt.take()) {
+                    (Some(state), _) => Ok(state),
                     (None, Some((error, terms))) if error.at_limit && !watch.cancelled => {
                         self.0.remove(&attempt);
                         changes.refused.push((attempt, terms));

@@ -84,7 +84,10 @@ impl Spot {
             let mut complaint = Vec::new();
             complaints.take(500).read_to_end(&mut complaint).await?;
             let complaint = String::from_utf8_lossy(&complaint);
-            Err(io::Error::other(format!("the node cannot act as {account}: {}", complaint.trim())))
+            Err(io::Error::other(format!(
+                "the node cannot act as {account}, whom its sudoers rule must cover: {}",
+                complaint.trim()
+            )))
         })
         .await?
     }

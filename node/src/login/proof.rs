@@ -19,7 +19,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::{files::durable, lock};
 
-const DIRECTORY: &str = "proofs";
+pub const DIRECTORY: &str = "proofs";
 /// Anyone may add an entry. Nobody else may list the entries, or move or remove another's.
 const DIRECTORY_MODE: u32 = 0o1733;
 /// No directory in real use has this mode, so none can be passed off as a proof.

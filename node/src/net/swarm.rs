@@ -21,7 +21,7 @@ use libp2p::{
     core::ConnectedPoint,
     gossipsub::{self, MessageAcceptance},
     ping,
-    swarm::{ConnectionId, NetworkBehaviour, SwarmEvent},
+    swarm::{ConnectionId, FromSwarm, NetworkBehaviour, SwarmEvent, behaviour::ConnectionEstablished},
 };
 use tokio::sync::{mpsc, watch};
 
@@ -31,7 +31,11 @@ use super::{
     connections::{Connection, Redial},
     door, link, transport,
 };
-use crate::{daemon::Node, files, lock, site_dir::Identity};
+use crate::{
+    daemon::{Node, tenancies},
+    files, lock,
+    site_dir::Identity,
+};
 
 const STRANGERS_MAX: usize = 64;
 const STRANGER_STAYS: Duration = Duration::from_secs(15);
@@ -120,6 +124,7 @@ impl Network {
             Order::Member { member, addresses } => self.add_member(member, addresses, node),
             Order::Expel(site) => {
                 lock(&node.net.links).remove(&site);
+                tokio::spawn(tenancies::evict_unwelcome(node.clone()));
                 if let Some(peer) = transport::peer_id(site) {
                     self.swarm.behaviour_mut().members.remove_member(peer);
                     self.members
@@ -192,8 +197,9 @@ impl Network {
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 self.connected(peer_id, connection_id, &endpoint);
             }
-            SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
-                self.closed(peer_id, connection_id)
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, endpoint, .. } => {
+                self.closed(peer_id, connection_id);
+                self.subscribe_again(peer_id, &endpoint);
             }
             SwarmEvent::OutgoingConnectionError { peer_id, error, .. } => {
                 tracing::debug!(?peer_id, "cannot dial: {error}")
@@ -247,6 +253,23 @@ impl Network {
             contact.redial = Redial::now();
             contact.redial.postpone();
         }
+    }
+
+    /// gossipsub subscribes only over a peer's first connection. A peer that restarted while its old
+    /// one still looked alive would never learn that this site listens.
+    fn subscribe_again(&mut self, peer_id: PeerId, endpoint: &ConnectedPoint) {
+        let Some(Connection { id, .. }) = self.members.get(&peer_id).and_then(|it| *it.connection.borrow())
+        else {
+            return;
+        };
+        let first = ConnectionEstablished {
+            peer_id,
+            connection_id: id,
+            endpoint,
+            failed_addresses: &[],
+            other_established: 0,
+        };
+        self.gossip().on_swarm_event(FromSwarm::ConnectionEstablished(first));
     }
 
     fn gossip(&mut self) -> &mut gossipsub::Behaviour {

@@ -87,3 +87,10 @@ impl Accounts {
             .for_each(|account| step.batch.remove(Table::Tenancies.key().user(account)));
     }
 }
+
+impl super::Host {
+    /// Who has each pool account, or had it last.
+    pub fn tenancies(&self) -> impl Iterator<Item = &Tenancy> {
+        self.accounts.0.values()
+    }
+}

@@ -244,7 +244,12 @@ impl Origin {
         }
     }
 
-    pub(crate) fn update_controls(&mut self, controls: Controls) {
+    pub(crate) fn update_controls(&mut self, controls: Controls, now: Now, step: &mut Step) {
+        let is_banned =
+            |job: &&Job| self.demand.get(job.shape).is_some_and(|shape| controls.bans(&shape.needs.owner));
+        for id in Vec::from_iter(self.jobs.values().filter(is_banned).map(|job| job.record.id)) {
+            self.cancel(id, IndexSet::everything(), now, step);
+        }
         self.controls = controls;
         self.demand.review_all();
     }

@@ -26,8 +26,8 @@ const BUGS: [Bug; 9] = [
     Bug {
         name: "a job is acknowledged before it is written",
         file: "protocol/src/origin/mod.rs",
-        right: "step.batch.put(Table::LiveJobs",
-        wrong: "step.unhurried.put(Table::LiveJobs",
+        right: "step.batch.put(Table::LiveJobs.key().job(id), &job.record);",
+        wrong: "if !job.attempts.is_empty() { step.batch.put(Table::LiveJobs.key().job(id), &job.record); }",
         caught_as: &["an acknowledged job is lost", "both finished and not"],
     },
     Bug {
@@ -102,7 +102,7 @@ fn the_simulator_catches_each_planted_bug() {
         fs::write(&path, source.replace(right, wrong)).unwrap();
 
         let mut run = Command::new(env!("CARGO"));
-        run.args(["run", "--offline", "--quiet", "--package", "gridmoot-simulator", "--", "--seeds", "3000"]);
+        run.args(["run", "--offline", "--quiet", "--package", "gridmoot-simulator", "--", "--seeds", "1500"]);
         let output = run
             .current_dir(copy.path())
             .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("planted"))

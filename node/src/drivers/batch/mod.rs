@@ -26,7 +26,7 @@ pub use self::{
     listing::{Listed, positions},
 };
 use super::{
-    Driver, Followed, SubmitError, Traits,
+    Driver, Followed, Sightings, SubmitError, Traits,
     command::{Call, Commands, Failure},
     inventory::Inventory,
     submission::Submission,
@@ -36,6 +36,7 @@ use crate::{files::places::Places, lock};
 const PACK_FOR: Duration = Duration::from_secs(20);
 /// Grid Engine writes its accounting every 15 s unless it is told otherwise.
 const CAUSE_WITHIN: Duration = Duration::from_secs(20);
+const PURGE_WITHIN: Duration = Duration::from_secs(180);
 /// Keeps a command line far below the kernel's limit.
 pub const IDS_IN_A_COMMAND: usize = 2000;
 
@@ -74,8 +75,13 @@ pub trait Scheduler: Send + Sync + 'static {
         async { Ok(no_history(attempts)) }
     }
 
-    /// Removes every job of the commands' account.
-    fn purge(&self, commands: &Commands) -> impl Future<Output = Result<(), Failure>> + Send;
+    /// The id of each job of the commands' account that waits or still has processes, tag or no tag.
+    fn all_jobs(&self, commands: &Commands) -> impl Future<Output = Result<String, Failure>> + Send;
+
+    /// As `cancel`, but with no time to tidy up.
+    fn kill(&self, commands: &Commands, ids: &[String]) -> impl Future<Output = Result<(), Failure>> + Send {
+        self.cancel(commands, ids)
+    }
 
     /// The ids come from the listing just made, because Slurm reuses them after a crash.
     fn cancel(&self, commands: &Commands, ids: &[String])
@@ -177,16 +183,29 @@ impl<S: Scheduler> Driver for Batch<S> {
     }
 
     fn purge<'a>(&'a self, account: &'a UserName) -> BoxFuture<'a, anyhow::Result<()>> {
-        async { Ok(self.scheduler.purge(&self.commands.as_account(Some(account))).await?) }.boxed()
+        async {
+            let (commands, began) = (self.commands.as_account(Some(account)), Instant::now());
+            // A dying job can still read the account's files, and submit another.
+            loop {
+                let listed = self.scheduler.all_jobs(&commands).await?;
+                let ids = Vec::from_iter(listed.split_whitespace().map(str::to_owned));
+                let Some(first) = ids.first() else { return Ok(()) };
+                anyhow::ensure!(began.elapsed() < PURGE_WITHIN, "its batch job {first} does not end");
+                for ids in ids.chunks(IDS_IN_A_COMMAND) {
+                    // One may have ended meanwhile. The next listing tells.
+                    let _ = self.scheduler.kill(&commands, ids).await;
+                }
+                tokio::time::sleep(self.settings.poll).await;
+            }
+        }
+        .boxed()
     }
 
-    fn look<'a>(
-        &'a self,
-        attempts: &'a BTreeMap<AttemptId, Followed>,
-    ) -> BoxFuture<'a, anyhow::Result<BTreeMap<AttemptId, BatchState>>> {
+    fn look<'a>(&'a self, attempts: &'a BTreeMap<AttemptId, Followed>) -> BoxFuture<'a, Sightings> {
         async move {
-            let listing = self.list(attempts).await?;
-            let cancelled = attempts.iter().map(|(attempt, followed)| (*attempt, followed.cancelled));
+            let (listing, mut sightings) = self.list(attempts).await;
+            let seen = || attempts.iter().filter(|(attempt, _)| !sightings.contains_key(attempt));
+            let cancelled = seen().map(|(attempt, followed)| (*attempt, followed.cancelled));
             let mut reading = lock(&self.reader).read(cancelled, listing.clone());
             let to_remove = BTreeSet::from_iter(reading.to_remove.iter().filter(|id| !id.is_empty()));
             let doomed = listing
@@ -201,10 +220,11 @@ impl<S: Scheduler> Driver for Batch<S> {
                     }
                 }
             }
-            let gone = attempts.iter().filter(|(attempt, _)| !reading.states.contains_key(attempt));
+            let gone = seen().filter(|(attempt, _)| !reading.states.contains_key(attempt));
             let causes = self.causes(attempts, gone.collect()).await;
             reading.states.extend(causes);
-            Ok(reading.states)
+            sightings.extend(reading.states.into_iter().map(|(attempt, state)| (attempt, Ok(state))));
+            sightings
         }
         .boxed()
     }
@@ -228,23 +248,20 @@ fn by_account<T>(
 impl<S: Scheduler> Batch<S> {
     /// One query for each account in use. A user's jobs can name themselves as they please, and
     /// can hinder their own account's commands, so each account speaks only for its own attempts.
-    async fn list(&self, attempts: &BTreeMap<AttemptId, Followed>) -> anyhow::Result<Vec<Listed>> {
+    async fn list(&self, attempts: &BTreeMap<AttemptId, Followed>) -> (Vec<Listed>, Sightings) {
         let (followed, mut listing) = (Vec::from_iter(attempts.keys().copied()), Vec::new());
         let groups = by_account(attempts, followed.iter().map(|attempt| (*attempt, *attempt)));
-        let only_one = groups.len() == 1;
+        let mut failures = Sightings::new();
         for (account, theirs) in groups {
             match self.scheduler.list(&self.commands.as_account(account), &followed).await {
                 Ok(listed) => listing
                     .extend(listed.into_iter().filter(|job| theirs.binary_search(&job.attempt).is_ok())),
-                Err(error) if only_one || account.is_none() => return Err(error),
                 Err(error) => {
-                    let state =
-                        BatchState::Queued { reason: Some(format!("this state may be stale: {error:#}")) };
-                    listing.extend(theirs.into_iter().map(|attempt| Listed::new(attempt, "", state.clone())));
+                    failures.extend(theirs.into_iter().map(|attempt| (attempt, Err(format!("{error:#}")))))
                 }
             }
         }
-        Ok(listing)
+        (listing, failures)
     }
 
     /// History is slow to read and late to be written, so it is asked only about a runner that was

@@ -60,14 +60,10 @@ impl Scheduler for GridEngine {
         failure.says_any(&["jobs are allowed per", "submit a job with more than"])
     }
 
-    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
-        // It fails for an account that has no jobs.
-        let listed = commands.run("qstat", &["-u", commands.user()]).await?;
-        if listed.trim().is_empty() {
-            Ok(())
-        } else {
-            commands.run("qdel", &["-u", commands.user()]).await.map(drop)
-        }
+    async fn all_jobs(&self, commands: &Commands) -> Result<String, Failure> {
+        let listing = commands.run("qstat", &["-u", commands.user()]).await?;
+        let ids = listing.lines().filter_map(|line| line.split_whitespace().next());
+        Ok(Vec::from_iter(ids.filter(|id| id.parse::<u64>().is_ok())).join(" "))
     }
 
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {

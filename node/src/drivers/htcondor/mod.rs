@@ -69,9 +69,8 @@ impl Scheduler for HtCondor {
         failure.says_any(&["would exceed MAX_JOBS_"])
     }
 
-    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
-        let answer = commands.run("condor_rm", &[commands.user()]).await;
-        answer.or_else(|failure| failure.excuse(&["Couldn't find"])).map(drop)
+    async fn all_jobs(&self, commands: &Commands) -> Result<String, Failure> {
+        commands.run("condor_q", &[commands.user(), "-autoformat", "ClusterId"]).await
     }
 
     async fn list(&self, commands: &Commands, _: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {

@@ -59,12 +59,8 @@ impl Scheduler for Pbs {
         failure.says_any(&["would exceed", "Maximum number of jobs", "Array job exceeds"])
     }
 
-    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
-        let selected = commands.run("qselect", &["-u", commands.user()]).await?;
-        for ids in Vec::from_iter(selected.split_whitespace().map(str::to_owned)).chunks(IDS_IN_A_COMMAND) {
-            self.cancel(commands, ids).await?;
-        }
-        Ok(())
+    async fn all_jobs(&self, commands: &Commands) -> Result<String, Failure> {
+        commands.run("qselect", &["-u", commands.user()]).await
     }
 
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {

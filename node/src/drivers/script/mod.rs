@@ -61,14 +61,18 @@ impl Scheduler for Script {
         failure.code == Some(AT_LIMIT)
     }
 
-    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
-        let printed = self.ask(commands, "find", &[]).await?;
-        for ids in Vec::from_iter(printed.lines().filter_map(|line| line.split_whitespace().next()))
-            .chunks(IDS_IN_A_COMMAND)
-        {
-            self.ask(commands, "cancel", ids).await?;
+    async fn all_jobs(&self, commands: &Commands) -> Result<String, Failure> {
+        let (printed, mut alive) = (self.ask(commands, "find", &[]).await?, Vec::new());
+        let ids = Vec::from_iter(printed.lines().filter_map(|line| line.split_whitespace().next()));
+        for ids in ids.chunks(IDS_IN_A_COMMAND) {
+            for line in self.ask(commands, "status", ids).await?.lines() {
+                if let [id, "queued" | "running" | "stuck", ..] = Vec::from_iter(line.split_whitespace())[..]
+                {
+                    alive.push(id.to_owned());
+                }
+            }
         }
-        Ok(())
+        Ok(alive.join(" "))
     }
 
     async fn list(&self, commands: &Commands, followed: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {

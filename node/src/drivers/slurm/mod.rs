@@ -61,8 +61,19 @@ impl Scheduler for Slurm {
         failure.says_any(&["MaxSubmit", "GrpSubmit", request::RETRYING, "Invalid job array specification"])
     }
 
-    async fn purge(&self, commands: &Commands) -> Result<(), Failure> {
-        commands.run("scancel", &["--quiet", "--user", commands.user()]).await.map(drop)
+    async fn all_jobs(&self, commands: &Commands) -> Result<String, Failure> {
+        let states = "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED,COMPLETING";
+        commands
+            .run("squeue", &["--noheader", "--all", "--format=%F", states, "--user", commands.user()])
+            .await
+    }
+
+    async fn kill(&self, commands: &Commands, _: &[String]) -> Result<(), Failure> {
+        let theirs = ["--quiet", "--user", commands.user()];
+        let killed = commands
+            .run("scancel", &[&theirs[..], &["--state=RUNNING", "--full", "--signal=KILL"]].concat())
+            .await;
+        commands.run("scancel", &theirs).await.and(killed).map(drop)
     }
 
     async fn list(&self, commands: &Commands, _: &[AttemptId]) -> anyhow::Result<Vec<Listed>> {
