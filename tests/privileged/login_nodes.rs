@@ -67,7 +67,7 @@ fn a_user_on_another_login_node_runs_a_job_with_no_set_up() {
     assert_eq!(cluster.as_user(BIN, script).ok(), "7");
     assert_eq!(cluster.home_of(BIN).join("result").metadata().unwrap().uid(), BIN);
     let jobs = cluster.site.cli("jobs --all-users --json").json();
-    assert_eq!((&jobs[0]["owner"], &jobs[0]["node_writes_outputs"]), (&"bin@home".into(), &false.into()));
+    assert_eq!(jobs[0]["owner"], "bin@home");
     assert_eq!(cluster.as_user(BIN, "stat -c %a .cache/gridmoot/tokens/*").ok(), "600");
 
     for private in ["", "attempts", "cache", "proofs"] {

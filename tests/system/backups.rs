@@ -129,7 +129,7 @@ fn a_stopped_site_can_be_backed_up_and_a_damaged_backup_is_refused() {
 fn a_site_that_joined_after_the_backup_is_not_forgotten_into_a_second_start() {
     let bed = Bed::default();
     let (home, away) = bed.pair(1);
-    away.cli("drain").ok();
+    away.kill();
     let job = home.submit("", &bed.mark_start());
     let invitation = home.cli("invite").ok();
     back_up(&home);
@@ -138,7 +138,7 @@ fn a_site_that_joined_after_the_backup_is_not_forgotten_into_a_second_start() {
     late.kill();
 
     lose_and_restore(&home);
-    away.cli("resume").ok();
+    away.start();
     home.await_word(&job, "at a site that joined after the backup");
     home.cli(&format!("--dir other init --site other --join {invitation}")).complains(&["restored"]);
     assert!(home.cli(&format!("cancel {job}")).exits(0).stderr.contains("may have run it"));

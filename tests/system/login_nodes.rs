@@ -333,6 +333,7 @@ fn the_spool_shows_only_its_contact_and_takes_only_proofs() {
     cluster.site.kill();
     fs::set_permissions(&cluster.spool, Permissions::from_mode(0o777)).unwrap();
     cluster.site.cli("node").complains(&["could run programs as the node", "can write to it"]);
+    fs::set_permissions(&cluster.spool, Permissions::from_mode(0o711)).unwrap();
     cluster.site.edit_settings(|settings| settings.replace("https://", ""));
     cluster.site.start();
     assert!(!cluster.spool.join("contact.json").exists());
