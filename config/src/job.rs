@@ -7,6 +7,7 @@ use gridmoot_protocol::{
     ids::{ShareChoice, SiteName},
     index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY, Resources},
+    workflow::{After, Array, Tag},
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -35,6 +36,11 @@ pub struct JobFile {
     pub env: BTreeMap<String, String>,
     pub sites: Vec<SiteName>,
     pub exclude_sites: Vec<SiteName>,
+    /// Each as `--after` takes it.
+    pub after: Vec<String>,
+    pub inputs_from: Vec<String>,
+    pub throttle: Option<u32>,
+    pub tags: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +59,14 @@ struct Written {
     rerunnable: bool,
     lease: Option<Parsed<Span>>,
     time: Option<Parsed<Span>>,
-    array: Option<Parsed<IndexSet>>,
+    array: Option<Parsed<Array>>,
+    throttle: Option<Parsed<std::num::NonZeroU32>>,
+    #[serde(default)]
+    after: List<After>,
+    #[serde(default, alias = "input_from")]
+    inputs_from: List<String>,
+    #[serde(default, alias = "tag")]
+    tags: List<Tag>,
     #[serde(default, alias = "input")]
     inputs: List<String>,
     #[serde(default, alias = "output")]
@@ -96,7 +109,15 @@ impl JobFile {
             rerunnable: written.rerunnable,
             lease_seconds: written.lease.map(|lease| lease.0.seconds()),
             time_seconds: written.time.map(|time| time.0.seconds()),
-            array: written.array.map(|array| array.0),
+            throttle: written
+                .throttle
+                .map(|most| most.0)
+                .or_else(|| written.array.as_ref()?.0.throttle)
+                .map(Into::into),
+            array: written.array.map(|array| array.0.indices),
+            after: written.after.0.into_iter().flat_map(After::clauses).collect(),
+            inputs_from: written.inputs_from.0,
+            tags: written.tags.0.iter().map(Tag::to_string).collect(),
             inputs: written.inputs.0,
             outputs: written.outputs.0,
             env: written.env.into_iter().map(|(name, value)| (name, source.as_typed(value))).collect(),

@@ -1,19 +1,28 @@
 //! How files are named: by content, and by a path that cannot leave its directory.
 
-use std::{collections::BTreeMap, fmt, path::Path, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+    str::FromStr,
+};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
-    codec::{Enveloped, MIB},
+    codec::{self, Enveloped, MIB},
     enveloped,
     ids::Digest,
+    index_set::IndexSet,
     time::Timestamp,
 };
 
 pub const PATH_BYTES_MAX: usize = 2048;
 /// The most inputs of one job, and the most outputs of one element.
 pub const FILES_MAX: usize = 500_000;
+
+/// In the name of an input or output, it stands for each element's index.
+pub const INDEX_MARK: &str = "{index}";
 
 /// Contents, by hash and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,6 +57,22 @@ impl RelativePath {
     pub fn parent(&self) -> Option<RelativePath> {
         self.0.rsplit_once('/').map(|(parent, _)| Self(parent.to_owned()))
     }
+
+    pub fn and_parents(&self) -> impl Iterator<Item = RelativePath> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.0.contains(INDEX_MARK)
+    }
+
+    pub fn for_element(&self, index: u32) -> Self {
+        Self(name_for_element(&self.0, index))
+    }
+}
+
+pub fn name_for_element(name: &str, index: u32) -> String {
+    name.replace(INDEX_MARK, &index.to_string())
 }
 
 impl FromStr for RelativePath {
@@ -92,12 +117,13 @@ impl fmt::Display for RelativePath {
     }
 }
 
-/// Which files of a job's directory come home. The host picks them with it, and the origin checks.
+/// Which files of an element's directory come home. The host picks them with it, and the origin checks.
 pub struct OutputFilter(Vec<(RelativePath, Option<glob::Pattern>)>);
 
 impl OutputFilter {
-    pub fn new(named: &[RelativePath]) -> Self {
-        Self(named.iter().map(|name| (name.clone(), glob::Pattern::new(name.as_str()).ok())).collect())
+    pub fn new(named: &[RelativePath], index: u32) -> Self {
+        let named = named.iter().map(|name| name.for_element(index));
+        Self(named.map(|name| (name.clone(), glob::Pattern::new(name.as_str()).ok())).collect())
     }
 
     pub fn named(&self) -> impl ExactSizeIterator<Item = &RelativePath> {
@@ -122,8 +148,7 @@ impl OutputFilter {
         if self.0.is_empty() {
             return !path.as_str().split('/').any(|name| name.starts_with('.'));
         }
-        std::iter::successors(Some(path.clone()), RelativePath::parent)
-            .any(|path| self.names_matching(&path).next().is_some())
+        path.and_parents().any(|path| self.names_matching(&path).next().is_some())
     }
 }
 
@@ -141,6 +166,13 @@ pub enum Entry {
 }
 
 impl Entry {
+    pub fn blob(&self) -> Option<Blob> {
+        match self {
+            Self::File { source: Source::Content(blob), .. } => Some(*blob),
+            Self::Directory | Self::Link { .. } => None,
+        }
+    }
+
     fn check(&self, path: &RelativePath) -> Result<(), BadManifest> {
         match self {
             Self::Link { target }
@@ -155,8 +187,16 @@ impl Entry {
 
 /// A job's inputs. Each entry's parent is a directory entry that sorts before it, so laying them
 /// out in order never writes through a link.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Manifest(BTreeMap<RelativePath, Entry>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    #[serde(deserialize_with = "checked_entries")]
+    entries: BTreeMap<RelativePath, Entry>,
+    #[serde(deserialize_with = "bounded_audiences", serialize_with = "listed_audiences")]
+    audiences: Audiences,
+}
+
+/// The inputs that only some elements get, and which. Every element gets the others.
+pub type Audiences = BTreeMap<RelativePath, IndexSet>;
 
 enveloped!(Manifest, Manifest, version 1, max 96 * MIB);
 
@@ -166,6 +206,8 @@ pub enum BadManifest {
     BelowFile(RelativePath, RelativePath),
     #[error("the input {0} is a link with no usable target")]
     BadLink(RelativePath),
+    #[error("{0} is meant for some elements, and is not among the inputs")]
+    NotAnInput(RelativePath),
     #[error(
         "a job has at most {FILES_MAX} inputs, and fewer if their paths are long: pack them into an archive"
     )]
@@ -173,15 +215,59 @@ pub enum BadManifest {
 }
 
 impl Manifest {
+    /// A directory goes to every element that gets something in it.
+    pub fn new(
+        entries: BTreeMap<RelativePath, Entry>,
+        mut audiences: Audiences,
+    ) -> Result<Self, BadManifest> {
+        if let Some(stray) = audiences.keys().find(|path| !entries.contains_key(path)) {
+            return Err(BadManifest::NotAnInput(stray.clone()));
+        }
+        let mut shared =
+            BTreeSet::from_iter(entries.keys().filter(|path| !audiences.contains_key(path)).cloned());
+        let entries = Self::try_from(entries)?.entries;
+        // Backwards, so that a directory comes after all that is in it.
+        for path in entries.keys().rev() {
+            if shared.contains(path) {
+                audiences.remove(path);
+                shared.extend(path.parent());
+            } else if let Some(parent) = path.parent() {
+                let audience = audiences[path].clone();
+                audiences.entry(parent).or_default().add(&audience);
+            }
+        }
+        Ok(Self { entries, audiences })
+    }
+
     pub fn entries(&self) -> &BTreeMap<RelativePath, Entry> {
-        &self.0
+        &self.entries
+    }
+
+    pub fn audiences(&self) -> &Audiences {
+        &self.audiences
+    }
+
+    pub fn into_parts(self) -> (BTreeMap<RelativePath, Entry>, Audiences) {
+        (self.entries, self.audiences)
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
-        self.0.values().filter_map(|entry| match entry {
-            Entry::File { source: Source::Content(blob), .. } => Some(*blob),
-            Entry::Directory | Entry::Link { .. } => None,
-        })
+        self.entries.values().filter_map(Entry::blob)
+    }
+
+    /// What any of these elements gets. An entry goes with its directory, whatever a peer's list says.
+    pub fn for_elements(&self, indices: &IndexSet) -> Self {
+        let mut part = Self::default();
+        for (path, entry) in &self.entries {
+            let audience = self.audiences.get(path);
+            if audience.is_none_or(|audience| !audience.intersection(indices).is_empty())
+                && path.parent().is_none_or(|parent| part.entries.contains_key(&parent))
+            {
+                part.entries.insert(path.clone(), entry.clone());
+                part.audiences.extend(audience.map(|audience| (path.clone(), audience.clone())));
+            }
+        }
+        part
     }
 }
 
@@ -208,43 +294,52 @@ impl TryFrom<BTreeMap<RelativePath, Entry>> for Manifest {
                 return Err(BadManifest::TooMany);
             }
         }
-        Ok(Self(entries))
+        Ok(Self { entries, audiences: Audiences::new() })
     }
 }
 
 /// Checks each entry as it arrives, and adds no parents: one deep path implies a mebibyte of them.
-impl<'de> Deserialize<'de> for Manifest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries;
+fn checked_entries<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<RelativePath, Entry>, D::Error> {
+    struct Entries;
 
-        impl<'de> de::Visitor<'de> for Entries {
-            type Value = Manifest;
+    impl<'de> de::Visitor<'de> for Entries {
+        type Value = BTreeMap<RelativePath, Entry>;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("paths and their entries")
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, mut source: A) -> Result<Manifest, A::Error> {
-                let mut entries = BTreeMap::new();
-                while let Some((path, entry)) = source.next_entry::<RelativePath, Entry>()? {
-                    entry.check(&path).map_err(de::Error::custom)?;
-                    if entries.len() == FILES_MAX {
-                        return Err(de::Error::custom(BadManifest::TooMany));
-                    }
-                    if entries.last_key_value().is_some_and(|(last, _)| *last >= path) {
-                        return Err(de::Error::custom(format!("{path} is repeated or out of order")));
-                    }
-                    if let Some(parent) = path.parent()
-                        && entries.get(&parent) != Some(&Entry::Directory)
-                    {
-                        return Err(de::Error::custom(BadManifest::BelowFile(path, parent)));
-                    }
-                    entries.insert(path, entry);
-                }
-                Ok(Manifest(entries))
-            }
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("paths and their entries")
         }
 
-        deserializer.deserialize_map(Entries)
+        fn visit_map<A: de::MapAccess<'de>>(self, mut source: A) -> Result<Self::Value, A::Error> {
+            let mut entries = BTreeMap::new();
+            while let Some((path, entry)) = source.next_entry::<RelativePath, Entry>()? {
+                entry.check(&path).map_err(de::Error::custom)?;
+                if entries.len() == FILES_MAX {
+                    return Err(de::Error::custom(BadManifest::TooMany));
+                }
+                if entries.last_key_value().is_some_and(|(last, _)| *last >= path) {
+                    return Err(de::Error::custom(format!("{path} is repeated or out of order")));
+                }
+                if let Some(parent) = path.parent()
+                    && entries.get(&parent) != Some(&Entry::Directory)
+                {
+                    return Err(de::Error::custom(BadManifest::BelowFile(path, parent)));
+                }
+                entries.insert(path, entry);
+            }
+            Ok(entries)
+        }
     }
+
+    deserializer.deserialize_map(Entries)
+}
+
+fn listed_audiences<S: Serializer>(audiences: &Audiences, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(audiences)
+}
+
+fn bounded_audiences<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Audiences, D::Error> {
+    codec::at_most::<FILES_MAX, _, _>(deserializer)
+        .map(|listed: Vec<(RelativePath, IndexSet)>| listed.into_iter().collect())
 }

@@ -144,6 +144,7 @@ impl Site {
     pub fn commit<R: Records>(&mut self, records: &R, now: Now) -> Result<Step, R::Error> {
         self.settle(now);
         self.origin.conclude_recalls(records, now, &mut self.step)?;
+        self.origin.judge_gates(records, now, &mut self.step)?;
         self.host.answer_recalls(records, &mut self.step)?;
         let mut outward = self.deal_with_home(now);
         self.origin.ask_others(now, &mut self.step);

@@ -11,7 +11,7 @@ use crate::{
     index_set::IndexSet,
     membership::Member,
     message::{Body, Message},
-    origin::{Archive, Destination, Peer},
+    origin::{Archive, Destination, Peer, Submitted},
     outcome::{Kill, Report},
     record::Batch,
     resources::Quantities,
@@ -69,6 +69,11 @@ pub enum OriginEvent {
         attempt: AttemptId,
         outcome: Result<(), CollectError>,
     },
+    /// With the job's spec signed anew, its inputs now including those from its parents.
+    Inherited {
+        job: JobId,
+        outcome: Result<Signed<Spec>, CollectError>,
+    },
     /// With a note for each output that had to land beside its name.
     Landed {
         attempt: AttemptId,
@@ -81,7 +86,7 @@ pub enum CollectError {
     /// Worth another try.
     #[error("{0}")]
     Interrupted(String),
-    /// The host's copy is gone or does not match its hash.
+    /// No other try will do better: the copy is gone, or is not what it should be.
     #[error("{0}")]
     Damaged(String),
 }
@@ -134,6 +139,11 @@ pub enum Effect {
     },
     /// Write outputs to the submit directory. Answered by [`OriginEvent::Landed`].
     Land(Landing),
+    /// Add its parents' outputs to a job's inputs. Answered by [`OriginEvent::Inherited`].
+    Inherit {
+        job: JobId,
+        submitted: Box<Submitted>,
+    },
     /// Fetch the inputs and make the attempt's directory. Answered by [`HostEvent::Staged`].
     Stage(Arc<Assignment>),
     /// Hand the runner to the batch system, then watch it. Answered by [`HostEvent::Observed`].

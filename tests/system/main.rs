@@ -14,3 +14,4 @@ mod messages;
 mod placement;
 mod silence;
 mod storage;
+mod workflows;

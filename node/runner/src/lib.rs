@@ -19,6 +19,7 @@ mod processes;
 mod run;
 mod sandbox;
 mod seal;
+mod stamp;
 mod supervisor;
 mod wipe;
 mod workspace;

@@ -135,16 +135,18 @@ impl<'a> Lane<'a> {
         journal: &mut Journal,
         bundle: &mut Bundle,
     ) -> anyhow::Result<Option<anyhow::Error>> {
-        let opened = Instant::now();
+        // From the first start, or large inputs would use up the time in which elements share them.
+        let mut opened = None;
         for (position, index) in self.plan.assignment.indices.iter().enumerate() {
-            if position > 0 && opened.elapsed() >= self.plan.assignment.pack_for {
+            if opened.is_some_and(|at: Instant| at.elapsed() >= self.plan.assignment.pack_for) {
                 break;
             }
-            match self.prepare(position) {
+            match self.prepare(position, index) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(fault) => return Ok(Some(fault)),
             }
+            opened.get_or_insert_with(Instant::now);
             let mut result = self.execute(index, journal)?;
             journal.append(&Entry::Ran(result.clone()))?;
             bundle.pack(self.directory, self.workspace.outputs(), &mut result);
@@ -154,16 +156,17 @@ impl<'a> Lane<'a> {
     }
 
     /// Makes a fresh directory, and says whether the element may start.
-    fn prepare(&mut self, position: usize) -> anyhow::Result<bool> {
+    fn prepare(&mut self, position: usize, index: u32) -> anyhow::Result<bool> {
         if self.must_stop()? {
             return Ok(false);
         }
         if position > 0 {
-            workspace::empty(&self.directory.work())
+            self.workspace
+                .clear()
                 .and_then(|()| workspace::empty(&self.directory.scratch()))
                 .context("cannot clear the job's directory")?;
         }
-        self.workspace.lay_out(self.sandbox.owner)?;
+        self.workspace.lay_out(index, self.sandbox.owner)?;
         Ok(!self.must_stop()? && (position == 0 || self.directory.claim(position, Claimant::Runner)?))
     }
 

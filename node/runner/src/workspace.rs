@@ -1,4 +1,4 @@
-//! The job's directory: inputs in, outputs out, and empty again for the next element.
+//! The job's directory: inputs in, outputs out, and as good as new for the next element.
 //!
 //! Everything here runs while none of the job's processes are alive, and follows no link.
 
@@ -14,34 +14,27 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use gridmoot_protocol::{
     files::{Entry, FILES_MAX, Manifest, OutputFilter, RelativePath, Source},
+    index_set::IndexSet,
     spec::Spec,
 };
 
-use crate::Plan;
+use crate::{
+    Plan,
+    stamp::{self, Stamp},
+};
 
 pub(crate) struct Workspace<'a> {
     root: PathBuf,
     plan: &'a Plan,
+    named_outputs: Vec<RelativePath>,
+    /// The inputs of all the attempt's elements, and of the present one.
+    all_inputs: Manifest,
     manifest: Manifest,
     filter: OutputFilter,
     /// Each input as it was laid out, which spares hashing the untouched ones again.
     stamps: BTreeMap<RelativePath, Stamp>,
-}
-
-#[derive(PartialEq)]
-struct Stamp([i64; 6]);
-
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
-        Self([
-            file.ino() as i64,
-            file.len() as i64,
-            file.mtime(),
-            file.mtime_nsec(),
-            file.ctime(),
-            file.ctime_nsec(),
-        ])
-    }
+    /// Whether any change to an input shows in its stamp, so that an untouched one may stay.
+    stamps_tell: bool,
 }
 
 pub(crate) struct Output {
@@ -62,14 +55,55 @@ pub(crate) struct Outputs {
 
 impl<'a> Workspace<'a> {
     pub fn new(root: PathBuf, plan: &'a Plan, spec: &Spec) -> anyhow::Result<Self> {
-        let filter = OutputFilter::new(&spec.outputs);
-        Ok(Self { root, plan, manifest: plan.manifest(spec)?, filter, stamps: BTreeMap::new() })
+        let assignment = &plan.assignment;
+        Ok(Self {
+            // A change made on another machine may not show here at once.
+            stamps_tell: assignment.indices.len() > 1
+                && assignment.machines <= 1
+                && stamp::shows_writes(&root),
+            root,
+            plan,
+            named_outputs: spec.outputs.clone(),
+            all_inputs: plan.manifest(spec)?.for_elements(&assignment.indices),
+            manifest: Manifest::default(),
+            filter: OutputFilter::new(&[], 0),
+            stamps: BTreeMap::new(),
+        })
     }
 
-    /// Copies the inputs, so that no job can write to the cache.
-    pub fn lay_out(&mut self, owner: Option<u32>) -> anyhow::Result<()> {
-        self.stamps.clear();
+    /// Removes all but the inputs that every element shares and the last one left untouched.
+    pub fn clear(&mut self) -> io::Result<()> {
+        let mut laid_out = std::mem::take(&mut self.stamps);
+        laid_out.retain(|name, _| self.stamps_tell && !self.manifest.audiences().contains_key(name));
+        open_up(&self.root, &self.root.symlink_metadata()?)?;
+        let mut directories = vec![self.root.clone()];
+        while let Some(directory) = directories.pop() {
+            for entry in fs::read_dir(directory)? {
+                let path = entry?.path();
+                let relative = path.strip_prefix(&self.root).expect("the walk starts there");
+                let known = relative.to_str().and_then(|name| laid_out.remove_entry(&name.parse().ok()?));
+                match known.filter(|(_, stamp)| Stamp::of(&path).is_ok_and(|now| now == *stamp)) {
+                    Some((name, stamp)) => {
+                        directories.extend(matches!(stamp, Stamp::Directory { .. }).then_some(path));
+                        self.stamps.insert(name, stamp);
+                    }
+                    None => remove_tree(&path)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the element's inputs that are not in place, so that no job can write to the cache.
+    pub fn lay_out(&mut self, index: u32, owner: Option<u32>) -> anyhow::Result<()> {
+        self.manifest = self.all_inputs.for_elements(&IndexSet::from_iter([index]));
+        self.filter = OutputFilter::new(&self.named_outputs, index);
+        let mut copied_shared = false;
         for (name, entry) in self.manifest.entries() {
+            if self.stamps.contains_key(name) {
+                continue;
+            }
+            copied_shared |= !self.manifest.audiences().contains_key(name);
             let path = self.root.join(name);
             let made = match entry {
                 Entry::Directory => fs::create_dir(&path),
@@ -84,9 +118,12 @@ impl<'a> Workspace<'a> {
                 })(),
             };
             let owned = made.and_then(|()| owner.map_or(Ok(()), |id| lchown(&path, Some(id), Some(id))));
-            let metadata = owned.and_then(|()| path.symlink_metadata());
-            let metadata = metadata.with_context(|| format!("cannot lay out the input {name}"))?;
-            self.stamps.insert(name.clone(), Stamp::from(&metadata));
+            let stamp = owned.and_then(|()| Stamp::of(&path));
+            self.stamps
+                .insert(name.clone(), stamp.with_context(|| format!("cannot lay out the input {name}"))?);
+        }
+        if copied_shared && self.stamps_tell {
+            self.stamps_tell = stamp::await_next_tick(&self.root).unwrap_or(false);
         }
         Ok(())
     }
@@ -180,7 +217,7 @@ impl<'a> Workspace<'a> {
             Some(Entry::Directory) => metadata.is_dir(),
             Some(Entry::Link { .. }) => metadata.is_symlink(),
             Some(Entry::File { source: Source::Content(blob), .. }) => {
-                self.stamps.get(name) == Some(&Stamp::from(metadata))
+                self.stamps.get(name) == Some(&Stamp::of_file(metadata))
                     || (metadata.is_file() && metadata.len() == blob.size && {
                         open_up(path, metadata)?;
                         blob.digest

@@ -11,7 +11,7 @@ use axum::{
 use gridmoot_protocol::{
     ids::{JobId, SiteId},
     index_set::IndexSet,
-    origin::{Element, JobRecord, JobState, Phase},
+    origin::{Element, JobRecord, JobState, Phase, Submitted},
     outcome::Ending,
     record::{Records, Table},
     step::{Event, OriginEvent},
@@ -24,6 +24,7 @@ use super::{
     stream_lines,
     submit::site_ids,
     types::{Abandonment, ElementStatus, JobStatus, Page, PageQuery, Removal, Selection},
+    workflow,
 };
 use crate::{
     blocking,
@@ -64,11 +65,28 @@ pub async fn list(
             "only root and the node's own account see other users' jobs",
         ));
     }
+    let tags = workflow::tags(query.tag.iter().flat_map(|tags| tags.split(',')))?;
+    if query.all && !tags.is_empty() {
+        return Err(ApiError::invalid("tags select among your own jobs: leave out `all` or `tag`"));
+    }
     let table = if query.all { Table::JobOrder.key() } else { Table::JobsByOwner.key().user(&caller.name) };
     let keys = table.clone().number(0)..=table.number(query.from.unwrap_or(u64::MAX));
     let (store, size) = (node.store.clone(), page_size(&query));
-    let mut ids: Vec<JobId> =
-        blocking(move || store.range(keys).rev().take(size + 1).collect::<Result<_, _>>()).await?;
+    let mut ids: Vec<JobId> = blocking(move || {
+        let if_tagged = |id: std::io::Result<JobId>| {
+            let id = id?;
+            let has_tags = |job: Submitted| job.workflow.tags.is_superset(&tags);
+            let wanted = tags.is_empty() || store.get(&Table::Specs.key().job(id))?.is_some_and(has_tags);
+            std::io::Result::Ok(wanted.then_some(id))
+        };
+        store
+            .range(keys)
+            .rev()
+            .filter_map(|id| if_tagged(id).transpose())
+            .take(size + 1)
+            .collect::<Result<_, _>>()
+    })
+    .await?;
     let first_of_next = ids.split_off(size.min(ids.len())).pop();
     let listed = ids.clone();
     let sighting = node.engine.read(move |core| Sighting::take(core, &listed)).await;
@@ -203,12 +221,10 @@ pub async fn remove(
         () if status.unfetched && !force => {
             format!("job {id} has outputs that nobody has fetched: `gridmoot fetch` them, or add --force")
         }
-        () => {
-            return janitor::remove_job(&node, job.view(&node).await?.record)
-                .await
-                .map(|()| Json(status))
-                .map_err(Into::into);
-        }
+        () => match janitor::remove_job(&node, job.view(&node).await?.record).await? {
+            Some(child) => format!("job {child} still waits, and needs job {id}: let it start, or cancel it"),
+            None => return Ok(Json(status)),
+        },
     };
     Err(ApiError::new(StatusCode::CONFLICT, refusal))
 }

@@ -15,6 +15,7 @@ mod sites;
 mod status;
 mod submit;
 pub mod types;
+mod workflow;
 
 use std::{
     fs::{self, Permissions},

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 use axum::http::StatusCode;
 use gridmoot_protocol::{
     ids::{JobId, SiteId},
-    origin::{JobState, JobView, Phase, SiteReason, Submitted},
+    origin::{Gate, JobState, JobView, Phase, SiteReason, Submitted},
     outcome::Ending,
     record::{Records, Table},
     spec::Spec,
@@ -48,6 +48,20 @@ impl Job {
 
     /// The caller's one job whose id begins with `prefix`. Other users' jobs do not exist for them.
     pub async fn find(node: &Arc<Node>, caller: &Caller, prefix: &str) -> Result<Self, ApiError> {
+        Self::find_among(node, caller, prefix, caller.is_admin()).await
+    }
+
+    /// As [`Self::find`], but even an admin finds nobody else's.
+    pub async fn find_own(node: &Arc<Node>, caller: &Caller, prefix: &str) -> Result<Self, ApiError> {
+        Self::find_among(node, caller, prefix, false).await
+    }
+
+    async fn find_among(
+        node: &Arc<Node>,
+        caller: &Caller,
+        prefix: &str,
+        everyone_s: bool,
+    ) -> Result<Self, ApiError> {
         let missing = || {
             let message = format!(
                 "you have no job {prefix:?} at {}: `gridmoot jobs` lists yours",
@@ -66,7 +80,7 @@ impl Job {
         let mut found = blocking(move || {
             let jobs = finder.store.range(keys).map(|submitted| Self::from_record(&finder, submitted?));
             let visible = jobs.filter(|job| {
-                job.as_ref().map_or(true, |job| caller.is_admin() || job.spec.owner.name == caller.name)
+                job.as_ref().map_or(true, |job| everyone_s || job.spec.owner.name == caller.name)
             });
             visible.take(2).collect::<Result<Vec<_>, _>>()
         })
@@ -147,6 +161,7 @@ impl Sighting {
             remarks.push(format!("and {more} more like these"));
         }
         let destination = job.submitted.destination.as_ref();
+        let workflow = &job.submitted.workflow;
         Ok(JobStatus {
             id: job.id.to_string(),
             name: spec.name.clone(),
@@ -158,6 +173,10 @@ impl Sighting {
             waiting_for: reasons.into_iter().map(Into::into).collect(),
             remarks,
             array: spec.array.as_ref().map(ToString::to_string),
+            throttle: workflow.throttle.map(Into::into),
+            after: workflow.after.iter().map(ToString::to_string).collect(),
+            inputs_from: workflow.inputs_from.iter().map(ToString::to_string).collect(),
+            tags: workflow.tags.iter().map(ToString::to_string).collect(),
             elements: view.counts(),
             sites,
             command: spec.part().steps[0].command.clone(),
@@ -189,8 +208,12 @@ fn verdict(view: &JobView, spec: &Spec) -> (Option<u8>, Option<String>) {
             Some(format!("{} of {total} elements failed; element {index} {ending}", record.failed)),
         ),
         (None, array) if view.state() == JobState::Cancelled => {
-            let reason =
-                array.as_ref().map(|_| format!("{} of {total} elements were cancelled", record.cancelled));
+            let reason = match &record.gate {
+                Gate::Barred(cause) => Some(cause.clone()),
+                _ => {
+                    array.as_ref().map(|_| format!("{} of {total} elements were cancelled", record.cancelled))
+                }
+            };
             (Some(Ending::Cancelled.exit_code()), reason)
         }
         (None, _) => (Some(0), None),

@@ -23,11 +23,11 @@ use super::{
     error::{ApiError, JsonBody, field},
     status::{Job, Sighting},
     types::{Amount, Input, JobRequest, JobStatus, SiteVerdict},
+    workflow,
 };
 use crate::{
     blocking,
     daemon::{Core, Node},
-    files::durable,
 };
 
 const REASONS_SHOWN_MAX: usize = 20;
@@ -40,21 +40,26 @@ pub async fn submit(
 ) -> Result<Json<JobStatus>, ApiError> {
     check_room(&node)?;
     let destination = destination(&caller, &request)?;
+    let has_parents = !request.after.is_empty() || !request.inputs_from.is_empty();
+    let _parents_stay = if has_parents { Some(node.janitor.jobs.read().await) } else { None };
+    let workflow = workflow::take(&node, &caller, &mut request).await?;
+    let indexed = std::mem::take(&mut request.indexed_inputs);
     let kept_home = kept_home(&node, &caller, &request).await;
     let inputs = std::mem::take(&mut request.inputs);
     let mut spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
     let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
         let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
-        spec.inputs = Some(blocking(move || store_manifest(&node, &owner, inputs, submitted)).await?);
+        spec.inputs =
+            Some(blocking(move || store_manifest(&node, &owner, inputs, indexed, submitted)).await?);
     }
     let signed = node.identity.key.sign(node.identity.federation, &spec).map_err(|_| {
         ApiError::invalid(
             "the job's command, variables and names are over 512 KiB: put the bulk in an input file",
         )
     })?;
-    let fresh =
-        Job { id: spec.id(node.identity.me.id), spec, submitted: Submitted { spec: signed, destination } };
+    let submitted = Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs };
+    let fresh = Job { id: spec.id(node.identity.me.id), spec, submitted };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
     let most_jobs = node.settings().storage.max_jobs_per_user;
@@ -82,9 +87,10 @@ pub async fn submit(
 pub async fn check(
     State(node): State<Arc<Node>>,
     caller: Caller,
-    JsonBody(request): JsonBody<JobRequest>,
+    JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
     check_room(&node)?;
+    workflow::take(&node, &caller, &mut request).await?;
     let kept_home = kept_home(&node, &caller, &request).await;
     let spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
     let most_jobs = node.settings().storage.max_jobs_per_user;
@@ -147,12 +153,18 @@ fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
     let Some(submitted) = node.store.get(&Table::Specs.key().job(repeat.id))? else { return Ok(repeat) };
     let (first, shelf) = (Job::from_record(node, submitted)?, node.places.inputs_of(&repeat.spec.owner.name));
     // The list itself holds the files' times, and goes some days after the job has ended.
-    let contents = |spec: &Spec| {
-        let manifest = spec.inputs.map_or(Some(Manifest::default()), |blob| shelf.manifest(blob).ok())?;
-        Some((Vec::from_iter(manifest.entries().keys().cloned()), Vec::from_iter(manifest.blobs())))
+    let contents = |job: &Job| {
+        let manifest =
+            job.submitted.own_inputs.map_or(Some(Manifest::default()), |blob| shelf.manifest(blob).ok())?;
+        Some((
+            Vec::from_iter(manifest.entries().keys().cloned()),
+            Vec::from_iter(manifest.blobs()),
+            manifest.audiences().clone(),
+        ))
     };
-    let same_inputs = contents(&first.spec).is_none_or(|known| Some(known) == contents(&repeat.spec));
+    let same_inputs = contents(&first).is_none_or(|known| Some(known) == contents(&repeat));
     if same_inputs
+        && first.submitted.workflow == repeat.submitted.workflow
         && first.spec == (Spec { submitted: first.spec.submitted, inputs: first.spec.inputs, ..repeat.spec })
     {
         return Ok(first);
@@ -279,6 +291,7 @@ fn store_manifest(
     node: &Node,
     owner: &gridmoot_protocol::ids::UserName,
     inputs: BTreeMap<String, Input>,
+    indexed: BTreeMap<String, String>,
     now: Timestamp,
 ) -> Result<Blob, ApiError> {
     let shelf = node.places.inputs_of(owner);
@@ -303,12 +316,10 @@ fn store_manifest(
             return Err(ApiError::invalid(format!("the input {path} is named twice")));
         }
     }
-    let encoded = codec::try_encode(&Manifest::try_from(entries).map_err(ApiError::invalid)?)
-        .map_err(ApiError::invalid)?;
-    let blob = Blob::of(&encoded);
-    if !shelf.has(blob) {
-        durable::create_private_dir(&shelf.0)?;
-        durable::write(&shelf.path(blob), &encoded, 0o600)?;
-    }
-    Ok(blob)
+    let audiences = indexed
+        .iter()
+        .map(|(path, indices)| Ok((field("indexed_inputs", path)?, field("indexed_inputs", indices)?)));
+    let manifest =
+        Manifest::new(entries, audiences.collect::<Result<_, ApiError>>()?).map_err(ApiError::invalid)?;
+    Ok(shelf.put(&codec::try_encode(&manifest).map_err(ApiError::invalid)?)?)
 }

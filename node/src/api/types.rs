@@ -31,6 +31,17 @@ pub struct JobRequest {
     pub time_seconds: Option<u64>,
     pub array: Option<String>,
     pub inputs: BTreeMap<String, Input>,
+    /// The inputs that only some elements get, each with their indices.
+    pub indexed_inputs: BTreeMap<String, String>,
+    /// Inputs to take from the outputs of the jobs in `after`. They may hold `{index}`.
+    pub awaited_inputs: Vec<String>,
+    /// `ID`, `afterok:ID[:ID...]`, `afterany:...` or `afternotok:...`.
+    pub after: Vec<String>,
+    /// Jobs that must succeed first, and whose outputs are all inputs.
+    pub inputs_from: Vec<String>,
+    /// The most elements that run at once. `array` may end in `%N` instead.
+    pub throttle: Option<std::num::NonZeroU32>,
+    pub tags: Vec<String>,
     /// The real paths of the named inputs, for the site's rules on what may leave.
     pub sources: Vec<std::path::PathBuf>,
     pub outputs: Vec<String>,
@@ -98,6 +109,11 @@ pub struct JobStatus {
     /// What else the owner should know, such as outputs that landed under another name.
     pub remarks: Vec<String>,
     pub array: Option<String>,
+    pub throttle: Option<u32>,
+    /// Its parents, each as `CONDITION:ID`.
+    pub after: Vec<String>,
+    pub inputs_from: Vec<String>,
+    pub tags: Vec<String>,
     pub elements: Counts,
     /// How many elements run or ran at each site.
     pub sites: BTreeMap<String, u64>,
@@ -159,6 +175,8 @@ pub struct PageQuery {
     pub limit: Option<usize>,
     /// For admins: every user's jobs.
     pub all: bool,
+    /// Only the caller's jobs that have all these tags, with commas between them.
+    pub tag: Option<String>,
 }
 
 /// An element that has run.

@@ -41,6 +41,7 @@ pub fn show_dry_run(
     if json {
         let mut report = job_json(job);
         report["input_bytes"] = inputs.bytes().into();
+        report["awaited_inputs"] = serde_json::to_value(&inputs.awaited)?;
         report["prospects"] = serde_json::to_value(verdicts)?;
         return terminal::json(&report);
     }
@@ -50,6 +51,7 @@ pub fn show_dry_run(
         (inputs.len() > 0)
             .then(|| format!("{} in {} files and directories", ByteSize(inputs.bytes()), inputs.len())),
     );
+    fields.add("from parents", &inputs.awaited);
     fields.add("prospects", verdicts.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
     fields.print()
 }
@@ -72,6 +74,10 @@ fn job_json(job: &JobFile) -> Value {
         "time_seconds": job.time_seconds,
         "array": job.array.as_ref().map(ToString::to_string),
         "array_size": job.array.as_ref().map(|array| array.len()),
+        "throttle": job.throttle,
+        "after": job.after,
+        "inputs_from": job.inputs_from,
+        "tags": job.tags,
         "inputs": job.inputs,
         "outputs": job.outputs,
         "env": job.env,
@@ -92,6 +98,11 @@ fn job_fields(job: &JobFile) -> Fields {
     let lease = describe_seconds(job.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT));
     fields.add("rerunnable", job.rerunnable.then(|| format!("after its host is silent for {lease}")));
     fields.add("array", job.array.as_ref().map(|array| format!("{array} ({} elements)", array.len())));
+    fields
+        .add("throttle", job.throttle)
+        .add("after", &job.after)
+        .add("inputs from", &job.inputs_from)
+        .add("tags", &job.tags);
     fields.add("inputs", &job.inputs).add("outputs", &job.outputs);
     fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
     fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));

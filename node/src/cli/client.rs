@@ -121,13 +121,14 @@ impl Client {
     pub async fn pages<T: DeserializeOwned>(
         &self,
         path: &str,
-        all: bool,
+        which: PageQuery,
         limit: usize,
     ) -> anyhow::Result<Vec<T>> {
         let (mut items, mut from) = (Vec::new(), None);
         while items.len() < limit {
-            let page: Page<T> =
-                self.get(path, &PageQuery { from, all, limit: Some(PAGE.min(limit - items.len())) }).await?;
+            let page: Page<T> = self
+                .get(path, &PageQuery { from, limit: Some(PAGE.min(limit - items.len())), ..which.clone() })
+                .await?;
             items.extend(page.items);
             from = page.next;
             if from.is_none() {

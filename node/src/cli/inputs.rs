@@ -1,7 +1,7 @@
 //! Reads a job's inputs with the user's own rights, and uploads what the node lacks.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File, Metadata},
     io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
@@ -10,9 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use gridmoot_config::job::JobFile;
 use gridmoot_protocol::{
-    files::{FILES_MAX, RelativePath},
+    files::{Audiences, FILES_MAX, INDEX_MARK, RelativePath, name_for_element},
     ids::Digest,
+    index_set::IndexSet,
 };
 use reqwest::{Body, Method};
 use tokio::sync::mpsc;
@@ -33,53 +35,105 @@ const SETTLED_AFTER: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Inputs {
     pub entries: BTreeMap<String, Input>,
+    /// The entries that only some elements get, with their indices.
+    pub indexed: BTreeMap<String, String>,
     /// A file that holds each of the contents.
     sources: BTreeMap<Content, PathBuf>,
 }
 
 /// The inputs, found but not yet read.
 #[derive(Default)]
-pub struct Listing(BTreeMap<RelativePath, (PathBuf, Metadata)>);
+pub struct Listing {
+    found: BTreeMap<RelativePath, (PathBuf, Metadata)>,
+    audiences: Audiences,
+    /// The named inputs that do not exist yet, and are to come from the job's parents.
+    pub awaited: BTreeSet<RelativePath>,
+    /// Where the named inputs really lie.
+    pub real_paths: Vec<PathBuf>,
+}
 
 impl Listing {
-    /// A link that is named is followed. One met inside a directory stays a link, so that nothing
-    /// leaves that its owner did not name.
-    pub fn gather(directory: &Path, named: &[String]) -> anyhow::Result<Self> {
+    pub fn gather(directory: &Path, job: &JobFile) -> anyhow::Result<Self> {
         let mut listing = Self::default();
-        for name in named {
-            let path = directory.join(name);
-            let metadata = path.metadata().map_err(|error| match error.kind() {
-                ErrorKind::NotFound => anyhow::anyhow!(
-                    "the input {name} does not exist in {}: check its name, or run from its directory",
-                    directory.display()
-                ),
-                _ => anyhow::anyhow!("cannot read the input {name}: {error}"),
-            })?;
-            let place = place_in_job(directory, name)?;
-            if metadata.is_dir() {
-                listing.add_tree(&path, &place)?;
-            }
-            if !place.as_os_str().is_empty() {
-                listing.add(&place, path, metadata)?;
+        let indices = job.array.clone().unwrap_or_else(|| IndexSet::from_iter([0]));
+        let has_parents = !job.after.is_empty() || !job.inputs_from.is_empty();
+        for name in &job.inputs {
+            let elements: Vec<Option<u32>> = if name.contains(INDEX_MARK) {
+                ensure!(
+                    indices.len() <= FILES_MAX as u64,
+                    "{name} stands for {} inputs, and a job has at most {FILES_MAX}: split the array",
+                    indices.len()
+                );
+                indices.iter().map(Some).collect()
+            } else {
+                vec![None]
+            };
+            for element in elements {
+                let own = element.map_or_else(|| name.clone(), |index| name_for_element(name, index));
+                let whose =
+                    || element.map(|index| format!(" (element {index}'s {name})")).unwrap_or_default();
+                match directory.join(&own).metadata() {
+                    Ok(metadata) => listing.add_named(directory, &own, metadata, element)?,
+                    Err(error) if error.kind() != ErrorKind::NotFound => {
+                        bail!("cannot read the input {own}: {error}")
+                    }
+                    Err(_) => {
+                        let awaited = below(directory, name).and_then(|place| place.to_str()?.parse().ok());
+                        listing.awaited.insert(awaited.filter(|_| has_parents).with_context(|| {
+                            format!(
+                                "the input {own}{} does not exist in {}: check its name, or run from its directory",
+                                whose(),
+                                directory.display()
+                            )
+                        })?);
+                    }
+                }
             }
         }
         listing.check_links()?;
         Ok(listing)
     }
 
-    fn add_tree(&mut self, root: &Path, place: &Path) -> anyhow::Result<()> {
+    /// A link that is named is followed. One met inside a directory stays a link, so that nothing
+    /// leaves that its owner did not name. `element` is the one that gets it, if not all do.
+    fn add_named(
+        &mut self,
+        directory: &Path,
+        name: &str,
+        metadata: Metadata,
+        element: Option<u32>,
+    ) -> anyhow::Result<()> {
+        let (path, place) = (directory.join(name), place_in_job(directory, name)?);
+        self.real_paths.extend(path.canonicalize());
+        if metadata.is_dir() {
+            self.add_tree(&path, &place, element)?;
+        }
+        if !place.as_os_str().is_empty() {
+            self.add(&place, path, metadata, element)?;
+        }
+        Ok(())
+    }
+
+    fn add_tree(&mut self, root: &Path, place: &Path, element: Option<u32>) -> anyhow::Result<()> {
         for entry in walkdir::WalkDir::new(root).min_depth(1) {
             let entry = entry.context("cannot read an input")?;
             self.add(
                 &place.join(entry.path().strip_prefix(root)?),
                 entry.path().to_owned(),
                 entry.path().symlink_metadata()?,
+                element,
             )?;
         }
         Ok(())
     }
 
-    fn add(&mut self, place: &Path, path: PathBuf, metadata: Metadata) -> anyhow::Result<()> {
+    fn add(
+        &mut self,
+        place: &Path,
+        path: PathBuf,
+        metadata: Metadata,
+        element: Option<u32>,
+    ) -> anyhow::Result<()> {
         let name: RelativePath = place
             .to_str()
             .with_context(|| format!("the name of the input {} is not UTF-8: rename it", path.display()))?
@@ -88,8 +142,16 @@ impl Listing {
             metadata.is_dir() || metadata.is_file() || metadata.is_symlink(),
             "the input {name} is not a file or a directory"
         );
-        ensure!(self.0.len() < FILES_MAX, "a job has at most {FILES_MAX} inputs: pack them into an archive");
-        if let Some((other, known)) = self.0.get(&name) {
+        ensure!(
+            self.found.len() < FILES_MAX,
+            "a job has at most {FILES_MAX} inputs: pack them into an archive"
+        );
+        match element {
+            None => drop(self.audiences.remove(&name)),
+            Some(_) if self.found.contains_key(&name) && !self.audiences.contains_key(&name) => {}
+            Some(index) => self.audiences.entry(name.clone()).or_default().add(&IndexSet::from_iter([index])),
+        }
+        if let Some((other, known)) = self.found.get(&name) {
             if metadata.is_symlink() {
                 return Ok(());
             }
@@ -100,18 +162,19 @@ impl Listing {
                 path.display()
             );
         }
-        self.0.insert(name, (path, metadata));
+        self.found.insert(name, (path, metadata));
         Ok(())
     }
 
     /// A link that leads out of the inputs would dangle at the host, or find something else there.
     fn check_links(&self) -> anyhow::Result<()> {
-        for (name, (path, _)) in self.0.iter().filter(|(_, (_, metadata))| metadata.is_symlink()) {
+        for (name, (path, _)) in self.found.iter().filter(|(_, (_, metadata))| metadata.is_symlink()) {
             let target = fs::read_link(path)?;
             let system = ["/usr", "/bin", "/lib", "/lib64"].iter().any(|system| target.starts_with(system));
             let reached = within(&Path::new(name.as_str()).with_file_name("").join(&target));
             let travels = reached.is_some_and(|place| {
-                let listed = |place: &Path| place.to_str().and_then(|text| self.0.get(&text.parse().ok()?));
+                let listed =
+                    |place: &Path| place.to_str().and_then(|text| self.found.get(&text.parse().ok()?));
                 place.as_os_str().is_empty()
                     || listed(&place).is_some()
                     || place.ancestors().filter_map(listed).any(|(_, metadata)| metadata.is_symlink())
@@ -128,17 +191,22 @@ impl Listing {
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.found.len()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.values().filter(|(_, metadata)| metadata.is_file()).map(|(_, metadata)| metadata.len()).sum()
+        self.found
+            .values()
+            .filter(|(_, metadata)| metadata.is_file())
+            .map(|(_, metadata)| metadata.len())
+            .sum()
     }
 
     pub fn hash(self) -> anyhow::Result<Inputs> {
         let bar = terminal::byte_bar("hashing", self.bytes());
-        let mut inputs = Inputs::default();
-        for (name, (path, metadata)) in self.0 {
+        let indexed = self.audiences.iter().map(|(name, indices)| (name.to_string(), indices.to_string()));
+        let mut inputs = Inputs { indexed: indexed.collect(), ..Inputs::default() };
+        for (name, (path, metadata)) in self.found {
             let input = if metadata.is_dir() {
                 Input::Directory
             } else if metadata.is_symlink() {
@@ -164,14 +232,17 @@ impl Listing {
 
 /// An input below the submit directory keeps its path. Any other arrives under its own name.
 fn place_in_job(directory: &Path, name: &str) -> anyhow::Result<PathBuf> {
-    let path = Path::new(name);
-    match within(path.strip_prefix(directory).unwrap_or(path)) {
+    match below(directory, name) {
         Some(place) => Ok(place),
-        None => path
+        None => Path::new(name)
             .file_name()
             .map(PathBuf::from)
             .with_context(|| format!("the input {name} has no name of its own: give its full path")),
     }
+}
+
+fn below(directory: &Path, name: &str) -> Option<PathBuf> {
+    within(Path::new(name).strip_prefix(directory).unwrap_or(Path::new(name)))
 }
 
 /// A relative path without its `.` and `..`, unless it climbs out.

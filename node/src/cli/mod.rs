@@ -17,6 +17,7 @@ mod show;
 mod submit;
 mod terminal;
 mod tokens;
+mod workflow;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -25,7 +26,11 @@ use gridmoot_config::units::Span;
 use gridmoot_protocol::index_set::IndexSet;
 use gridmoot_runner::{AttemptDirectory, Confinement};
 
-use self::{client::Client, terminal::say};
+use self::{
+    client::Client,
+    terminal::say,
+    workflow::{Chosen, Tagged},
+};
 use crate::{api::types::Abandonment, site_dir::SiteDir};
 
 /// What `run` exits with when gridmoot, and not the job, has failed.
@@ -64,10 +69,7 @@ enum Command {
     /// Submit a job, show its logs, bring its results home and exit with its code
     Run(submit::JobOptions),
     /// Wait for jobs and bring their results home; exit 0 only if all succeeded
-    Wait {
-        #[arg(required = true, value_name = "ID")]
-        jobs: Vec<String>,
-    },
+    Wait(Chosen),
     /// Show where a job stands
     Status {
         #[arg(value_name = "ID")]
@@ -82,8 +84,10 @@ enum Command {
         #[arg(long, short = 'n')]
         limit: Option<usize>,
         /// List every user's (for root and the node's account)
-        #[arg(long)]
+        #[arg(long, conflicts_with = "tags")]
         all_users: bool,
+        #[command(flatten)]
+        tagged: Tagged,
     },
     /// Print a job's standard output and error
     Logs {
@@ -98,8 +102,8 @@ enum Command {
     },
     /// Cancel jobs
     Cancel {
-        #[arg(required = true, value_name = "ID")]
-        jobs: Vec<String>,
+        #[command(flatten)]
+        chosen: Chosen,
         /// Only these elements of an array
         #[arg(long)]
         index: Option<IndexSet>,
@@ -233,11 +237,19 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Check { file } => check::run(&file, json)?,
         Command::Submit(options) => submit::submit(client, options, json).await?,
         Command::Run(options) => return submit::run(client, options, json).await,
-        Command::Wait { jobs } => return follow::wait(&client()?, &jobs, json).await,
+        Command::Wait(chosen) => {
+            let client = client()?;
+            return follow::wait(&client, &chosen.to_wait_for(&client).await?, json).await;
+        }
         Command::Status { job, elements } => show::status(&client()?, &job, elements, json).await?,
-        Command::Jobs { limit, all_users } => show::jobs(&client()?, limit, all_users, json).await?,
+        Command::Jobs { limit, all_users, tagged } => {
+            show::jobs(&client()?, limit, tagged.query(all_users), json).await?
+        }
         Command::Logs { job, follow, index } => logs::run(&client()?, &job, follow, index, json).await?,
-        Command::Cancel { jobs, index } => return follow::cancel(&client()?, &jobs, index, json).await,
+        Command::Cancel { chosen, index } => {
+            let client = client()?;
+            return follow::cancel(&client, &chosen.to_cancel(&client).await?, index, json).await;
+        }
         Command::Abandon { jobs, rerun, site } => {
             return follow::abandon(&client()?, &jobs, &Abandonment { site, rerun }, json).await;
         }

@@ -85,7 +85,7 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
 /// Writes the outputs of the elements that have come home, and returns how many files they are.
 async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Result<u64> {
     let elements: Vec<ElementStatus> =
-        client.pages(&format!("jobs/{}/elements", job.id), false, usize::MAX).await?;
+        client.pages(&format!("jobs/{}/elements", job.id), Default::default(), usize::MAX).await?;
     let indices: IndexSet = elements.iter().map(|element| element.index).collect();
     let bytes = elements.iter().map(|element| element.output_bytes).sum();
     if bytes == 0 {

@@ -13,7 +13,7 @@ use super::{
     terminal::{self, say},
 };
 use crate::api::types::{
-    Amount, Counts, ElementStatus, JobStatus, ShareStatus, SiteState, SiteStatus, Transfer,
+    Amount, Counts, ElementStatus, JobStatus, PageQuery, ShareStatus, SiteState, SiteStatus, Transfer,
 };
 
 const JOBS_SHOWN: usize = 50;
@@ -31,6 +31,10 @@ pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> a
     rows.add("cause", &job.reason).add("exit code", job.exit_code);
     rows.add("site", job.site.as_ref().map(|_| sites_of(&job)));
     rows.add("array", &job.array).add("elements", job.array.as_ref().map(|_| tally(&job.elements)));
+    rows.add("throttle", job.throttle)
+        .add("after", &job.after)
+        .add("inputs from", &job.inputs_from)
+        .add("tags", &job.tags);
     rows.add("waiting", job.waiting_for.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
     rows.add("note", job.notes.iter().chain(&job.remarks));
     let fetch = || format!("are safe at the site, and not yet written: run `gridmoot fetch {}`", job.id);
@@ -47,7 +51,7 @@ pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> a
 
 async fn elements(client: &Client, job: &JobStatus, json: bool) -> anyhow::Result<()> {
     let elements: Vec<ElementStatus> =
-        client.pages(&format!("jobs/{}/elements", job.id), false, usize::MAX).await?;
+        client.pages(&format!("jobs/{}/elements", job.id), Default::default(), usize::MAX).await?;
     if json {
         return terminal::json(&elements);
     }
@@ -69,16 +73,17 @@ async fn elements(client: &Client, job: &JobStatus, json: bool) -> anyhow::Resul
     )
 }
 
-pub async fn jobs(client: &Client, limit: Option<usize>, all_users: bool, json: bool) -> anyhow::Result<()> {
+pub async fn jobs(client: &Client, limit: Option<usize>, which: PageQuery, json: bool) -> anyhow::Result<()> {
     if json {
-        return terminal::json(
-            &client.pages::<JobStatus>("jobs", all_users, limit.unwrap_or(usize::MAX)).await?,
-        );
+        return terminal::json(&client.pages::<JobStatus>("jobs", which, limit.unwrap_or(usize::MAX)).await?);
     }
     let shown = limit.unwrap_or(JOBS_SHOWN);
-    let jobs: Vec<JobStatus> = client.pages("jobs", all_users, shown.saturating_add(1)).await?;
+    let jobs: Vec<JobStatus> = client.pages("jobs", which.clone(), shown.saturating_add(1)).await?;
     if jobs.is_empty() {
-        say!("No jobs yet. Try: gridmoot run -- hostname");
+        match which.tag {
+            Some(tags) => say!("None of your jobs is tagged {tags}"),
+            None => say!("No jobs yet. Try: gridmoot run -- hostname"),
+        }
         return Ok(());
     }
     let row = |job: &JobStatus| {

@@ -11,8 +11,8 @@ use gridmoot_config::{
 use gridmoot_protocol::{
     files::RelativePath,
     ids::{BASE32, ShareChoice, SiteName},
-    index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY},
+    workflow::Array,
 };
 
 use super::{
@@ -22,6 +22,7 @@ use super::{
     inputs::Listing,
     logs, outputs, show,
     terminal::{self, say},
+    workflow::WorkflowOptions,
 };
 use crate::api::types::{JobRequest, JobStatus, Selection, SiteVerdict, amounts};
 
@@ -62,10 +63,12 @@ pub struct JobOptions {
     /// The time limit, such as 90s, 30m or 01:30:00 [default: the host's]
     #[arg(long, short)]
     time: Option<Span>,
-    /// Run once for each index, such as 1-100; the job sees it in GRIDMOOT_ARRAY_INDEX
+    /// Run once for each index, such as 1-100, or 1-100%5 for five at a time; the job sees it in GRIDMOOT_ARRAY_INDEX
     #[arg(long, short, value_name = "INDICES")]
-    array: Option<IndexSet>,
-    /// A file or directory to send with the job (repeatable)
+    array: Option<Array>,
+    #[command(flatten)]
+    workflow: WorkflowOptions,
+    /// A file or directory to send with the job (repeatable); {index} in its name stands for each element's
     #[arg(long, short, value_name = "PATH")]
     input: Vec<String>,
     /// A file, directory or pattern to bring home (repeatable) [default: all that the job writes]
@@ -161,8 +164,9 @@ async fn submit_or_show(
         let status = send(&client, &request).await?;
         return Ok(Some((client, status)));
     }
-    let listing = Listing::gather(&directory, &job.inputs)?;
-    let verdicts: Vec<SiteVerdict> = client.post("jobs/check", &request(&job, &directory, key)?).await?;
+    let listing = Listing::gather(&directory, &job)?;
+    let verdicts: Vec<SiteVerdict> =
+        client.post("jobs/check", &request(&job, &listing, &directory, key)?).await?;
     check::show_dry_run(&job, &listing, &verdicts, json)?;
     Ok(None)
 }
@@ -174,17 +178,17 @@ pub async fn prepare(
     directory: &Path,
     key: Option<String>,
 ) -> anyhow::Result<JobRequest> {
-    let mut request = request(job, directory, key)?;
+    let listing = Listing::gather(directory, job)?;
+    let mut request = request(job, &listing, directory, key)?;
     if job.inputs.is_empty() {
         return Ok(request);
     }
-    let listing = Listing::gather(directory, &job.inputs)?;
     if listing.bytes() >= CHECK_FIRST_FROM_BYTES {
         client.post::<Vec<SiteVerdict>>("jobs/check", &request).await?;
     }
     let inputs = crate::blocking(|| listing.hash()).await?;
     inputs.upload(client).await?;
-    request.inputs = inputs.entries;
+    (request.inputs, request.indexed_inputs) = (inputs.entries, inputs.indexed);
     Ok(request)
 }
 
@@ -203,7 +207,12 @@ pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobSt
     }
 }
 
-fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Result<JobRequest> {
+fn request(
+    job: &JobFile,
+    listing: &Listing,
+    directory: &Path,
+    key: Option<String>,
+) -> anyhow::Result<JobRequest> {
     let strings = |names: &[SiteName]| names.iter().map(ToString::to_string).collect();
     Ok(JobRequest {
         key: Some(key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>()))),
@@ -219,7 +228,13 @@ fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Resu
         time_seconds: job.time_seconds,
         array: job.array.as_ref().map(ToString::to_string),
         inputs: Default::default(),
-        sources: job.inputs.iter().filter_map(|input| directory.join(input).canonicalize().ok()).collect(),
+        indexed_inputs: Default::default(),
+        awaited_inputs: listing.awaited.iter().map(ToString::to_string).collect(),
+        after: job.after.clone(),
+        inputs_from: job.inputs_from.clone(),
+        throttle: job.throttle.and_then(std::num::NonZeroU32::new),
+        tags: job.tags.clone(),
+        sources: listing.real_paths.clone(),
         outputs: job.outputs.iter().map(ToString::to_string).collect(),
         sites: strings(&job.sites),
         exclude_sites: strings(&job.exclude_sites),
@@ -275,7 +290,10 @@ impl JobOptions {
         job.queue = self.queue.or(job.queue);
         job.rerunnable |= self.rerunnable;
         job.lease_seconds = self.lease.map(Span::seconds).or(job.lease_seconds);
-        job.array = self.array.or(job.array);
+        if let Some(Array { indices, throttle }) = self.array {
+            (job.array, job.throttle) = (Some(indices), throttle.map(Into::into).or(job.throttle));
+        }
+        self.workflow.add_to(&mut job);
         job.inputs.extend(self.input);
         job.outputs.extend(self.output);
         job.exclude_sites.extend(self.exclude_site);

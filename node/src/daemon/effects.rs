@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gridmoot_protocol::step::{Assignment, Effect};
 
-use super::{Node, homecoming, hosting};
+use super::{Node, homecoming, hosting, inheriting};
 use crate::drivers::Manager;
 
 pub fn perform(node: &Arc<Node>, effect: Effect) {
@@ -15,6 +15,7 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
             spawn(homecoming::collect(node.clone(), attempt, host, bundle))
         }
         Effect::Land(landing) => spawn(homecoming::land(node.clone(), landing)),
+        Effect::Inherit { job, submitted } => spawn(inheriting::inherit(node.clone(), job, *submitted)),
         Effect::Stage(assignment) => hosting::stage(node, assignment),
         Effect::Submit(assignment) => manager_of(node, &assignment).submit(&assignment),
         Effect::Watch(assignment) => manager_of(node, &assignment).adopt(&assignment),

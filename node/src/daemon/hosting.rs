@@ -61,7 +61,7 @@ async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Resu
     let mut tries = 0;
     loop {
         tries += 1;
-        match fetch::inputs(node, assignment.origin, assignment.attempt, &shelf, manifest).await {
+        match fetch::inputs(node, assignment, &shelf, manifest).await {
             Err(CollectError::Interrupted(_)) if tries < STAGE_TRIES => {
                 sleep(STAGE_AGAIN_AFTER * (1 << tries)).await
             }
@@ -81,9 +81,8 @@ async fn prepare(node: &Node, assignment: &Assignment) -> anyhow::Result<()> {
     let mut inputs = Vec::new();
     if let Some(manifest) = spec.inputs.filter(|_| spot.account.is_some()) {
         let shelf = shelf.clone();
-        inputs.extend(BTreeSet::from_iter(
-            blocking(move || shelf.manifest(manifest)).await?.blobs().chain([manifest]),
-        ));
+        let listed = blocking(move || shelf.manifest(manifest)).await?.for_elements(&assignment.indices);
+        inputs.extend(BTreeSet::from_iter(listed.blobs().chain([manifest])));
     }
     let storage = &node.settings().storage;
     let limits = Limits {

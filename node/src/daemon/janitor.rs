@@ -41,6 +41,8 @@ const KEYS_AT_ONCE: usize = 4096;
 pub struct Janitor {
     /// Held for reading by whoever counts on files staying: a submission, or a backup.
     pub files: RwLock<()>,
+    /// Held for reading by a submission that counts on its parents staying.
+    pub jobs: RwLock<()>,
     over_quota: AtomicBool,
     woken: Notify,
 }
@@ -72,12 +74,12 @@ pub async fn run(node: Arc<Node>) {
     }
 }
 
-/// Removes a finished job with its logs and outputs, as its owner has asked.
-pub async fn remove_job(node: &Arc<Node>, job: JobRecord) -> io::Result<()> {
+/// Removes a finished job with its logs and outputs, as its owner has asked, or returns a job that needs it.
+pub async fn remove_job(node: &Arc<Node>, job: JobRecord) -> io::Result<Option<JobId>> {
     let sweeper = Sweeper::new(node);
-    blocking(move || sweeper.remove_jobs(&[job], &sweeper.bundles()?)).await?;
+    let mut kept = blocking(move || sweeper.remove_jobs(&[job], &sweeper.bundles()?)).await?;
     node.janitor.wake();
-    Ok(())
+    Ok(kept.pop_first().map(|(_, child)| child))
 }
 
 /// Works on a thread of its own, and waits for the engine from there.
@@ -155,11 +157,13 @@ impl Sweeper {
     /// Goes from the oldest job on. Returns how much of `excess` could not be freed.
     fn sweep_jobs(&self, bundles: &Bundles, mut excess: u64) -> io::Result<u64> {
         let (store, keep) = (&self.node.store, self.node.settings().storage.keep_jobs);
+        let awaited =
+            self.runtime.block_on(self.node.engine.read(|core| core.site.origin().awaited_parents()));
         let mut doomed = Vec::new();
         for id in store.range::<JobId>(Table::JobOrder.key().and_below()) {
             let Some(job) = store.get::<JobRecord>(&Table::FinishedJobs.key().job(id?))? else { continue };
             let bytes: u64 = bundles.get(&job.id).into_iter().flatten().map(|(_, bytes)| bytes).sum();
-            if job_may_go(&job, keep, excess > 0 && bytes > 0, self.now) {
+            if !awaited.contains(&job.id) && job_may_go(&job, keep, excess > 0 && bytes > 0, self.now) {
                 excess = excess.saturating_sub(bytes);
                 doomed.push(job);
             } else if excess == 0 && self.submitted(job.id)?.is_some_and(|(_, at)| self.now < at + keep) {
@@ -169,7 +173,7 @@ impl Sweeper {
                 self.remove_jobs(&std::mem::take(&mut doomed), bundles)?;
             }
         }
-        self.remove_jobs(&doomed, bundles).map(|()| excess)
+        self.remove_jobs(&doomed, bundles).map(|_| excess)
     }
 
     /// The key that lists a job under its owner, and when it was submitted.
@@ -182,9 +186,15 @@ impl Sweeper {
     }
 
     /// Each job's own record goes last, so that an interrupted removal is found and finished.
-    fn remove_jobs(&self, jobs: &[JobRecord], bundles: &Bundles) -> io::Result<()> {
+    /// Returns those that stay, each with a child that waits for it.
+    fn remove_jobs(&self, jobs: &[JobRecord], bundles: &Bundles) -> io::Result<BTreeMap<JobId, JobId>> {
+        let _no_new_children = self.runtime.block_on(self.node.janitor.jobs.write());
+        let ids = Vec::from_iter(jobs.iter().map(|job| job.id));
+        let kept: BTreeMap<JobId, JobId> = self.runtime.block_on(self.node.engine.read(move |core| {
+            ids.into_iter().filter_map(|id| Some((id, core.site.origin().waiting_child_of(id)?))).collect()
+        }));
         let mut keys = Vec::new();
-        for job in jobs {
+        for job in jobs.iter().filter(|job| !kept.contains_key(&job.id)) {
             remove_files(bundles.get(&job.id).into_iter().flatten().cloned())?;
             for key in self.node.store.keys(&Table::Elements.key().job(job.id)) {
                 keys.push(key?);
@@ -198,7 +208,7 @@ impl Sweeper {
             tracing::info!(job = %job.id, "removed, with its logs");
         }
         self.discard(keys);
-        Ok(())
+        Ok(kept)
     }
 
     fn discard(&self, keys: Vec<Key>) {

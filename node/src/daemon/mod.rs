@@ -6,6 +6,7 @@ mod effects;
 mod engine;
 mod homecoming;
 mod hosting;
+mod inheriting;
 pub mod janitor;
 pub mod reload;
 mod tenancies;
@@ -59,6 +60,8 @@ pub struct Node {
     tenancies: Tenancies,
     stagings: Stagings,
     landings: Landings,
+    /// One at a time, since the children of one job all come at once and read the same bundles.
+    inheriting: tokio::sync::Mutex<()>,
 }
 
 impl Node {
@@ -122,6 +125,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         tenancies: Tenancies::default(),
         stagings: Stagings::default(),
         landings: Landings::default(),
+        inheriting: Default::default(),
     });
     inbox.start(core, node.clone())?;
     disk::look(&node).await;

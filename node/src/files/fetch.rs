@@ -11,7 +11,7 @@ use gridmoot_protocol::{
     files::Blob,
     ids::{AttemptId, JobId, SiteId},
     outcome::LogStream,
-    step::{CollectError, Tally},
+    step::{Assignment, CollectError, Tally},
 };
 use tokio::{io::AsyncReadExt, sync::Notify};
 
@@ -53,14 +53,14 @@ impl Drop for Reservation {
     }
 }
 
-/// Brings an attempt's inputs into the owner's cache, less what is already there.
+/// Brings the inputs of an attempt's elements into the owner's cache, less what is already there.
 pub async fn inputs(
     node: &Arc<Node>,
-    origin: SiteId,
-    attempt: AttemptId,
+    assignment: &Assignment,
     shelf: &Shelf,
     manifest: Blob,
 ) -> Result<Tally, CollectError> {
+    let (origin, attempt, indices) = (assignment.origin, assignment.attempt, assignment.indices.clone());
     let request = |wanted: &[Incoming]| FileRequest::Inputs {
         attempt,
         wanted: wanted.iter().map(|incoming| (incoming.blob, incoming.offset)).collect(),
@@ -68,7 +68,7 @@ pub async fn inputs(
     fetch(node, origin, vec![(manifest, shelf.path(manifest))], None, request).await?;
     let shelf = shelf.clone();
     let listed = blocking(move || {
-        let manifest = shelf.manifest(manifest)?;
+        let manifest = shelf.manifest(manifest)?.for_elements(&indices);
         let bytes = manifest.blobs().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
         let blobs = BTreeSet::from_iter(manifest.blobs()).into_iter().map(|blob| (blob, shelf.path(blob)));
         Ok((blobs.collect(), Tally { files: manifest.blobs().count() as u64, bytes }))

@@ -34,7 +34,7 @@ pub struct Lander {
     root: File,
     job: JobId,
     submitted: SystemTime,
-    filter: OutputFilter,
+    outputs: Vec<RelativePath>,
     umask: u32,
     /// The name that a file has while it is being written.
     draft: String,
@@ -62,7 +62,7 @@ impl Lander {
             root,
             job,
             submitted,
-            filter: OutputFilter::new(outputs),
+            outputs: outputs.to_vec(),
             umask,
             draft,
             current: None,
@@ -74,10 +74,11 @@ impl Lander {
 
     /// Lands the tar archive of one element.
     pub fn land(&mut self, index: u32, succeeded: bool, archive: impl Read) -> anyhow::Result<()> {
+        let filter = OutputFilter::new(&self.outputs, index);
         for entry in tar::Archive::new(archive).entries()? {
             let mut entry = entry?;
             let name: RelativePath = String::from_utf8_lossy(&entry.path_bytes()).parse()?;
-            if !self.filter.allows(&name) {
+            if !filter.allows(&name) {
                 self.remarks.push(format!(
                     "the host sent {name}, which is not among the job's outputs; it was not written"
                 ));

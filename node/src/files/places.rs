@@ -147,6 +147,16 @@ impl Shelf {
         renew(&self.path(blob), blob)
     }
 
+    /// Keeps an encoded list of inputs, safe from a power cut.
+    pub fn put(&self, encoded: &[u8]) -> io::Result<Blob> {
+        let blob = Blob::of(encoded);
+        if !self.has(blob) {
+            durable::create_private_dir(&self.0)?;
+            durable::write(&self.path(blob), encoded, 0o600)?;
+        }
+        Ok(blob)
+    }
+
     pub fn manifest(&self, blob: Blob) -> io::Result<Manifest> {
         Ok(codec::decode(&fs::read(self.path(blob))?)?)
     }

@@ -68,14 +68,15 @@ async fn inputs(
     attempt: AttemptId,
     wanted: Vec<(Blob, u64)>,
 ) -> io::Result<Vec<Stretch>> {
-    let spec = node.engine.read(move |core| core.site.origin().spec_awarded_to(host, attempt).cloned()).await;
-    let spec = spec.ok_or_else(|| refusal("the attempt is not awarded to this site"))?.peek()?;
+    let awarded = node.engine.read(move |core| core.site.origin().spec_awarded_to(host, attempt)).await;
+    let (spec, indices) = awarded.ok_or_else(|| refusal("the attempt is not awarded to this site"))?;
+    let spec = spec.peek()?;
     let manifest = spec.inputs.ok_or_else(|| refusal("the job has no inputs"))?;
     let shelf = node.places.inputs_of(&spec.owner.name);
     blocking(move || {
         let mut allowed = BTreeSet::from([manifest]);
         if wanted.iter().any(|(blob, _)| *blob != manifest) {
-            allowed.extend(shelf.manifest(manifest)?.blobs());
+            allowed.extend(shelf.manifest(manifest)?.for_elements(&indices).blobs());
         }
         let stretch = |(blob, offset): (Blob, u64)| match blob.size.checked_sub(offset) {
             Some(length) if allowed.contains(&blob) && shelf.has(blob) => {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{JobRecord, Phase, Placed, Submitted, send};
+use super::{Gate, JobRecord, Phase, Placed, Submitted, send};
 use crate::{
     ids::{AttemptId, ShapeId, SiteId},
     index_set::IndexSet,
@@ -73,6 +73,24 @@ impl Job {
     pub fn new(record: JobRecord, submitted: Submitted, spec: &Spec, shape: ShapeId) -> Self {
         let lease = spec.lease_seconds.map(Duration::from_secs);
         Self { record, submitted, shape, is_array: spec.array.is_some(), lease, attempts: BTreeMap::new() }
+    }
+
+    /// Whether nothing is left to run or to bring home.
+    pub fn is_over(&self) -> bool {
+        self.attempts.is_empty() && self.record.waiting.is_empty()
+    }
+
+    /// How many more attempts its throttle allows. Each runs one element at a time.
+    pub fn lanes_allowed(&self) -> u64 {
+        self.submitted.workflow.throttle.map_or(u64::MAX, |most| {
+            let out = self.attempts.values().filter(|attempt| attempt.is_at_host()).count();
+            u64::from(most.get()).saturating_sub(out as u64)
+        })
+    }
+
+    /// How many elements its parents and its throttle would let start now.
+    pub fn placeable(&self) -> u64 {
+        if self.record.gate == Gate::Open { self.record.waiting.len().min(self.lanes_allowed()) } else { 0 }
     }
 
     pub fn name_elements(&self, indices: &IndexSet) -> String {

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod demand;
+mod gates;
 mod job;
 mod placing;
 mod records;
@@ -14,11 +15,11 @@ use std::{
 };
 
 pub use records::{
-    Archive, AwardsMade, Destination, Element, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
+    Archive, AwardsMade, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
 };
 pub use view::{Counts, JobState, JobView, SiteReason};
 
-use self::{demand::Demand, job::Job, recovery::Recovery};
+use self::{demand::Demand, gates::Gates, job::Job, recovery::Recovery};
 use crate::{
     codec::CodecError,
     controls::Controls,
@@ -67,6 +68,7 @@ pub struct Origin {
     /// The outputs that their owners have taken in this step, of jobs that may have finished.
     fetched: BTreeMap<JobId, IndexSet>,
     demand: Demand,
+    gates: Gates,
     awards_made: BTreeMap<SiteId, u64>,
     jobs_accepted: u64,
     /// What was in the store at this start. Those jobs wait until [`Self::resume`].
@@ -108,6 +110,7 @@ impl Origin {
             changed: BTreeSet::new(),
             fetched: BTreeMap::new(),
             demand: Demand::default(),
+            gates: Gates::default(),
             awards_at_start: awards_made.clone(),
             awards_made,
             jobs_accepted,
@@ -147,13 +150,17 @@ impl Origin {
         step.batch.put(Table::Specs.key().job(id), &submitted);
         step.batch.put(Table::JobOrder.key().number(number), &id);
         step.batch.put(Table::JobsByOwner.key().user(&spec.owner.name).number(number), &id);
-        self.admit(JobRecord::new(id, number, spec.indices()), submitted, &spec);
+        let gate = if submitted.workflow.after.is_empty() { Gate::Open } else { Gate::Shut };
+        self.admit(JobRecord::new(id, number, spec.indices(), gate), submitted, &spec);
         self.reckon(id, now);
         id
     }
 
     fn admit(&mut self, record: JobRecord, submitted: Submitted, spec: &Spec) {
         *self.jobs_by_owner.entry(spec.owner.name.clone()).or_default() += 1;
+        if record.gate == Gate::Shut {
+            self.gates.shut(record.id, &submitted.workflow);
+        }
         self.jobs.insert(record.id, Job::new(record, submitted, spec, self.demand.open(spec)));
     }
 
@@ -161,16 +168,22 @@ impl Origin {
     pub(crate) fn resume(&mut self, now: Now) {
         self.resumed = true;
         for job in self.jobs.values().filter(|job| job.record.hold.is_none()) {
-            self.demand.set(job.shape, &job.record, job.record.waiting.len(), now.moment);
+            self.demand.set(job.shape, &job.record, job.placeable(), now.moment);
+            self.gates.stir(job.record.id);
         }
     }
 
-    /// Follows every change to a job's waiting elements or its hold.
+    /// Follows every change to a job's waiting elements, its attempts, its hold or its gate.
     fn reckon(&mut self, id: JobId, now: Now) {
-        let Job { record, shape, .. } = &self.jobs[&id];
-        let held = record.hold.is_some() || (!self.resumed && record.number <= self.jobs_at_start);
-        self.demand.set(*shape, record, if held { 0 } else { record.waiting.len() }, now.moment);
+        let job = &self.jobs[&id];
+        let elements = if self.is_held(&job.record) { 0 } else { job.placeable() };
+        self.demand.set(job.shape, &job.record, elements, now.moment);
+        self.gates.stir(id);
         self.changed.insert(id);
+    }
+
+    fn is_held(&self, record: &JobRecord) -> bool {
+        record.hold.is_some() || (!self.resumed && record.number <= self.jobs_at_start)
     }
 
     pub(crate) fn receive(
@@ -202,6 +215,7 @@ impl Origin {
                 self.fetched.entry(job).or_default().add(&indices);
             }
             OriginEvent::Collected { attempt, outcome } => self.collected(attempt, outcome, now, step),
+            OriginEvent::Inherited { job, outcome } => self.inherited(job, outcome, now, step),
             OriginEvent::Landed { attempt, outcome } => self.landed(attempt, outcome, now, step),
         }
     }
@@ -209,6 +223,7 @@ impl Origin {
     pub(crate) fn tick(&mut self, now: Now, step: &mut Step) {
         let was_absent = now.moment.since(std::mem::replace(&mut self.last_tick, now.moment)) > ABSENCE;
         let mut lapsed = Vec::new();
+        self.gates.tick(now.moment);
         self.demand.forget_queued();
         for id in &self.active {
             let job = self.jobs.get_mut(id).expect("an active job is unfinished");
@@ -295,7 +310,7 @@ impl Origin {
             if job.attempts.is_empty() {
                 self.active.remove(&id);
             }
-            if !job.attempts.is_empty() || !job.record.waiting.is_empty() {
+            if !job.is_over() {
                 step.batch.put(Table::LiveJobs.key().job(id), &job.record);
                 continue;
             }
@@ -306,6 +321,8 @@ impl Origin {
             *self.jobs_by_owner.get_mut(owner).expect("it was counted") -= 1;
             self.demand.close(job.shape);
             self.jobs.remove(&id);
+            self.gates.remove(id);
+            self.gates.stir_children(id);
         }
         Ok(())
     }

@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::JobState;
 use crate::{
     codec::{KIB, MIB},
     enveloped,
+    files::Blob,
     ids::{AttemptId, JobId, ShareName, SiteId},
     index_set::IndexSet,
     message::Progress,
@@ -14,17 +16,21 @@ use crate::{
     signed::Signed,
     spec::Spec,
     time::Timestamp,
+    workflow::Workflow,
 };
 
-/// The part of a job that never changes.
+/// The part of a job that never changes once a host has seen it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submitted {
     pub spec: Signed<Spec>,
     /// It stays at the origin: no host learns the owner's paths.
     pub destination: Option<Destination>,
+    pub workflow: Workflow,
+    /// The inputs that it was submitted with. The spec's come to include those from its parents.
+    pub own_inputs: Option<Blob>,
 }
 
-enveloped!(Submitted, Submitted, version 1, max MIB);
+enveloped!(Submitted, Submitted, version 1, max 2 * MIB);
 
 /// Where a job's outputs belong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +50,7 @@ pub struct JobRecord {
     pub waiting: IndexSet,
     /// Why its waiting elements are not being placed.
     pub hold: Option<Hold>,
+    pub gate: Gate,
     pub attempts_made: u32,
     /// The elements that have been run again after a mishap once, twice, and so on.
     pub reruns: Vec<IndexSet>,
@@ -76,16 +83,26 @@ pub enum Hold {
     InDoubt(SiteId),
 }
 
+/// Whether a job's parents let it run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Gate {
+    Open,
+    Shut,
+    /// For good, and why.
+    Barred(String),
+}
+
 const REMARKS_KEPT: usize = 10;
 const RERUNS_MAX: usize = 3;
 
 impl JobRecord {
-    pub(super) fn new(id: JobId, number: u64, waiting: IndexSet) -> Self {
+    pub(super) fn new(id: JobId, number: u64, waiting: IndexSet, gate: Gate) -> Self {
         Self {
             id,
             number,
             waiting,
             hold: None,
+            gate,
             attempts_made: 0,
             reruns: Vec::new(),
             unfetched: IndexSet::default(),
@@ -99,6 +116,15 @@ impl JobRecord {
             wall: Duration::ZERO,
             remarks: Vec::new(),
             remarks_made: 0,
+        }
+    }
+
+    /// How it has ended, once no element is left.
+    pub fn outcome(&self) -> JobState {
+        match self {
+            Self { failed: 1.., .. } => JobState::Failed,
+            Self { cancelled: 1.., .. } => JobState::Cancelled,
+            _ => JobState::Succeeded,
         }
     }
 

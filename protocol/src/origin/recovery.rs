@@ -166,7 +166,12 @@ impl Origin {
                 && signed.signer() == self.me
                 && spec.id(self.me) == id
             {
-                let record = Submitted { spec: signed.clone(), destination: None };
+                let record = Submitted {
+                    spec: signed.clone(),
+                    destination: None,
+                    workflow: Default::default(),
+                    own_inputs: spec.inputs,
+                };
                 self.submit(Submission { spec, record }, now, step);
                 let record = &mut self.jobs.get_mut(&id).expect("just submitted").record;
                 record.hold = Some(Hold::Recalling { adopted: true });

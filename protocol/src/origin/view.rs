@@ -113,9 +113,7 @@ impl JobView {
             Counts { staging: 1.., .. } => JobState::Staging,
             Counts { waiting: 1.., .. } => JobState::Waiting,
             _ if !self.attempts.is_empty() => JobState::Returning,
-            Counts { failed: 1.., .. } => JobState::Failed,
-            Counts { cancelled: 1.., .. } => JobState::Cancelled,
-            _ => JobState::Succeeded,
+            _ => self.record.outcome(),
         }
     }
 }
@@ -130,6 +128,11 @@ impl Origin {
 
     fn notes(&self, job: &Job) -> Vec<String> {
         let mut notes = Vec::from_iter(self.hold_note(job));
+        if !job.record.waiting.is_empty() {
+            notes.extend(self.gates.notes(job.record.id));
+            let throttle = job.submitted.workflow.throttle.filter(|_| job.lanes_allowed() == 0);
+            notes.extend(throttle.map(|most| format!("its throttle lets {most} run at once")));
+        }
         for attempt in job.attempts.values() {
             let Some(peer) = self.peers.get(&attempt.placed.host) else { continue };
             let name = &peer.member.name;
@@ -181,8 +184,7 @@ impl Origin {
 
     /// Each permitted site's reason for not running a job's waiting elements.
     pub fn why_waiting(&self, id: JobId) -> Vec<SiteReason> {
-        let waiting =
-            self.jobs.get(&id).filter(|job| !job.record.waiting.is_empty() && job.record.hold.is_none());
+        let waiting = self.jobs.get(&id).filter(|job| job.placeable() > 0 && job.record.hold.is_none());
         let Some(shape) = waiting.and_then(|job| self.demand.get(job.shape)) else { return Vec::new() };
         self.reasons(&shape.needs, &shape.permitted, |host| match shape.fault_at(host) {
             Some(fault) => fault.to_owned(),
@@ -252,10 +254,11 @@ impl Origin {
         }
     }
 
-    /// The spec whose inputs a host may read, because it holds this attempt.
-    pub fn spec_awarded_to(&self, host: SiteId, id: AttemptId) -> Option<&Signed<Spec>> {
+    /// The spec and the elements whose inputs a host may read, because it holds this attempt.
+    pub fn spec_awarded_to(&self, host: SiteId, id: AttemptId) -> Option<(Signed<Spec>, IndexSet)> {
         let job = self.jobs.get(&id.job)?;
         let attempt = job.attempts.get(&id.number)?;
-        (attempt.placed.host == host && attempt.is_at_host()).then_some(&job.submitted.spec)
+        (attempt.placed.host == host && attempt.is_at_host())
+            .then(|| (job.submitted.spec.clone(), attempt.placed.indices.clone()))
     }
 }

@@ -6,7 +6,7 @@ use gridmoot_protocol::{
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 
-use crate::samples::{file, forged, link};
+use crate::samples::{NO_AUDIENCES, file, forged, link};
 
 fn path(text: &str) -> RelativePath {
     text.parse().unwrap()
@@ -77,7 +77,10 @@ fn a_peer_cannot_send_a_manifest_that_writes_outside() {
         vec![("a", Entry::Directory), ("a/b", file("b")), ("a", link("/etc"))],
         vec![("a", link(""))],
     ] {
-        assert!(codec::decode::<Manifest>(&forged::<Manifest>(&entries)).is_err(), "{entries:?}");
+        assert!(
+            codec::decode::<Manifest>(&forged::<Manifest>((&entries, NO_AUDIENCES))).is_err(),
+            "{entries:?}"
+        );
     }
 }
 
@@ -111,11 +114,13 @@ proptest! {
 #[test]
 fn only_named_outputs_or_else_no_dot_paths_come_home() {
     let allowed = |named: &[&str], paths: [&str; 4]| {
-        let filter = gridmoot_protocol::files::OutputFilter::new(&Vec::from_iter(
-            named.iter().map(|name| name.parse().unwrap()),
-        ));
+        let filter = gridmoot_protocol::files::OutputFilter::new(
+            &Vec::from_iter(named.iter().map(|name| name.parse().unwrap())),
+            7,
+        );
         paths.map(|path| filter.allows(&path.parse().unwrap()))
     };
+    assert_eq!(allowed(&["o{index}"], ["o7", "o7/a", "o8", "o{index}"]), [true, true, false, false]);
     assert_eq!(allowed(&[], ["a/b", ".bashrc", ".ssh/keys", "a/.b"]), [true, false, false, false]);
     assert_eq!(
         allowed(&["out", "*.log"], ["out/.a", "x.log", ".x.log", "other"]),

@@ -14,7 +14,7 @@ use gridmoot_protocol::{
     membership::{Member, Redemption, Revocation},
     message::{Award, Body, Fate, Offer, Progress, Recalled, Recollection, Start, ToHost, ToOrigin},
     origin::{
-        Archive, AwardsMade, Destination, Element, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
+        Archive, AwardsMade, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
     },
     outcome::{ElementResult, Ending, Kill, Report, Span, Usage},
     record::Counter,
@@ -23,6 +23,7 @@ use gridmoot_protocol::{
     spec::Spec,
     step::{Assignment, Tally},
     time::Timestamp,
+    workflow::{Condition, Dependency, Workflow},
 };
 
 use crate::samples::*;
@@ -135,6 +136,7 @@ fn origin_records() -> String {
         number: 1,
         waiting: indices(),
         hold: Some(Hold::InDoubt(host)),
+        gate: Gate::Barred("b".into()),
         attempts_made: 2,
         reruns: vec![indices()],
         unfetched: "9".parse().unwrap(),
@@ -167,9 +169,19 @@ fn origin_records() -> String {
                 },
             )
         });
+    let workflow = Workflow {
+        after: Condition::ALL.map(|condition| Dependency { parent: ATTEMPT.job, condition }).into(),
+        inputs_from: [ATTEMPT.job].into(),
+        awaited: ["a{index}".parse().unwrap()].into(),
+        throttle: 5.try_into().ok(),
+        tags: ["b".parse().unwrap()].into(),
+    };
     let destination = Some(Destination { directory: "/a".into(), account: Some(1), umask: 2 });
     [
-        line("submitted", &Submitted { spec: signed(), destination }),
+        line(
+            "submitted",
+            &Submitted { spec: signed(), destination, workflow, own_inputs: Some(Blob::of(b"c")) },
+        ),
         line("job", &record),
         placed.concat(),
         line("element", &Element { attempt: ATTEMPT, host, result: every_ending().results.remove(0) }),

@@ -1,5 +1,6 @@
 //! The values of the model, and their encodings.
 
+mod chain;
 mod codec;
 mod files;
 mod golden;
@@ -10,6 +11,7 @@ mod memory;
 mod samples;
 mod share;
 mod signed;
+mod workflow;
 
 use proptest::test_runner::{Config, RngSeed};
 

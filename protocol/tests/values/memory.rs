@@ -12,7 +12,7 @@ use gridmoot_protocol::{
     spec::Spec,
 };
 
-use crate::samples::{self, forged};
+use crate::samples::{self, NO_AUDIENCES, forged};
 
 /// Returns whether the bytes were accepted.
 #[track_caller]
@@ -71,7 +71,7 @@ fn a_spec_full_of_tiny_maps_is_bounded() {
 #[test]
 fn a_manifest_is_refused_once_it_has_too_many_entries() {
     let entries: Vec<_> = names().take(FILES_MAX + 1).map(|name| (name, Entry::Directory)).collect();
-    assert!(!decodes_within::<Manifest>(96, &forged::<Manifest>(entries)));
+    assert!(!decodes_within::<Manifest>(96, &forged::<Manifest>((entries, NO_AUDIENCES))));
 }
 
 /// Each implies a thousand directories, with a mebibyte of names.
@@ -81,7 +81,10 @@ fn deep_paths() -> impl Iterator<Item = (RelativePath, Entry)> {
 
 #[test]
 fn a_manifest_from_a_peer_cannot_imply_directories() {
-    assert!(!decodes_within::<Manifest>(1, &forged::<Manifest>(deep_paths().collect::<Vec<_>>())));
+    assert!(!decodes_within::<Manifest>(
+        1,
+        &forged::<Manifest>((deep_paths().collect::<Vec<_>>(), NO_AUDIENCES))
+    ));
 }
 
 #[test]
@@ -92,5 +95,8 @@ fn a_manifest_from_a_user_implies_no_more_than_can_be_sent() {
 
 #[test]
 fn an_endless_path_is_refused_before_it_is_split() {
-    assert!(!decodes_within::<Manifest>(3, &forged::<Manifest>(vec![("a/".repeat(MIB), Entry::Directory)])));
+    assert!(!decodes_within::<Manifest>(
+        3,
+        &forged::<Manifest>((vec![("a/".repeat(MIB), Entry::Directory)], NO_AUDIENCES))
+    ));
 }

@@ -111,6 +111,9 @@ pub fn manifest() -> Manifest {
         .unwrap()
 }
 
+/// The end of a forged manifest, so that only its entries can be at fault.
+pub const NO_AUDIENCES: &[u8] = &[];
+
 /// Any fields under the header of a `T`, to say what no honest site would.
 pub fn forged<T: Enveloped>(fields: impl serde::Serialize) -> Vec<u8> {
     [&(T::KIND as u16).to_le_bytes()[..], &T::VERSION.to_le_bytes(), &codec::fingerprint(&fields)].concat()

@@ -1,13 +1,16 @@
 //! The promises, checked against what really happened. A broken one is a panic.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use gridmoot_protocol::{
     codec,
     host::{Hosted, Receipt},
     ids::{AttemptId, JobId},
     index_set::IndexSet,
-    origin::{Element, JobRecord, Phase, Placed},
+    origin::{Element, Gate, JobRecord, Phase, Placed},
     record::{Batch, Records, Table},
     resources::CPUS,
     step::{Assignment, Event},
@@ -43,9 +46,13 @@ pub(crate) struct Audit {
 
 pub(crate) struct Job {
     pub origin: usize,
+    /// Its place among all jobs.
+    number: usize,
     pub plan: JobPlan,
     pub acknowledged: bool,
     pub finished: Option<JobRecord>,
+    /// Whether it succeeded, each time that it ended. A restore can make it end again.
+    pub endings: BTreeSet<bool>,
     /// By element.
     pub starts: Vec<Vec<Start>>,
     pub cancelled: IndexSet,
@@ -69,9 +76,11 @@ impl Audit {
             id,
             Job {
                 origin,
+                number: self.jobs.len(),
                 plan,
                 acknowledged: false,
                 finished: None,
+                endings: BTreeSet::new(),
                 starts,
                 cancelled,
                 abandoned: false,
@@ -104,11 +113,13 @@ impl World {
     }
 
     /// Whether an origin may have stopped waiting for an attempt that is still alive.
-    fn may_be_fenced(&self, job: &Job) -> bool {
+    pub(crate) fn may_be_fenced(&self, job: &Job) -> bool {
         job.abandoned || job.may_repeat || self.nodes.iter().any(|node| node.restores > 0)
     }
 
     pub(crate) fn started(&mut self, site: usize, assignment: &Assignment, index: u32) {
+        self.check_parents(assignment);
+        self.check_throttle(assignment);
         let (attempt, node) = (assignment.attempt, &self.nodes[site]);
         let job = &self.audit.jobs[&attempt.job];
         let repeat = !job.starts[index as usize].is_empty();
@@ -179,6 +190,8 @@ impl World {
         }
         touched.sort_unstable();
         touched.dedup();
+        // Parents first, since a whole chain may end in one write.
+        touched.sort_by_key(|job| self.audit.jobs[job].number);
         touched.into_iter().for_each(|job| self.check_job(job));
     }
 
@@ -204,8 +217,10 @@ impl World {
         }
         let counted = undecided.len() + record.succeeded + record.failed + record.cancelled;
         assert_eq!(counted, u64::from(job.plan.elements), "an element of {id} is lost or counted twice");
+        let barred = matches!(record.gate, Gate::Barred(_));
+        assert!(!barred || self.may_be_barred(job), "job {id} is given up, and its parents gave no cause");
         assert!(
-            job.abandoned || record.cancelled <= job.cancelled.len(),
+            job.abandoned || barred || record.cancelled <= job.cancelled.len(),
             "more of {id} is cancelled than was asked"
         );
         assert!(job.finished.as_ref().is_none_or(|known| *known == record), "a second outcome: job {id}");
@@ -216,7 +231,12 @@ impl World {
                 .flat_map(|node| node.cluster.running())
                 .any(|running| running.attempt.job == id);
             assert!(!alive || self.may_be_fenced(job), "job {id} has ended, and is still running");
-            self.audit.jobs.get_mut(&id).expect("it was found").finished = Some(record);
+            if barred && job.finished.is_none() {
+                self.audit.totals.count("children that could never run");
+            }
+            let job = self.audit.jobs.get_mut(&id).expect("it was found");
+            job.endings.insert(record.succeeded == u64::from(job.plan.elements));
+            job.finished = Some(record);
         }
     }
 

@@ -149,8 +149,10 @@ impl World {
         if !only_at.iter().any(can_run) {
             only_at.clear();
         }
+        let user = USERS[self.rng.usize(..USERS.len())];
         let plan = JobPlan {
-            user: USERS[self.rng.usize(..USERS.len())],
+            user,
+            workflow: self.any_workflow(origin, user),
             elements: [1, 1, 3, 12][self.rng.usize(..4)],
             cpus,
             each_takes: Duration::from_millis([5, 300, 4000][self.rng.usize(..3)]),

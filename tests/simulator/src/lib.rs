@@ -7,6 +7,7 @@ mod audit;
 mod batch;
 mod chaos;
 mod node;
+mod workflows;
 mod world;
 
 use std::{panic::catch_unwind, time::Duration};

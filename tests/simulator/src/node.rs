@@ -251,6 +251,7 @@ impl World {
                     if world.nodes[site].disk_full { Err("it is full".to_owned()) } else { Ok(Vec::new()) };
                 world.tell(site, Event::Origin(OriginEvent::Landed { attempt: landing.attempt, outcome }));
             }),
+            Effect::Inherit { job, submitted } => self.inherit(site, job, *submitted),
             Effect::Stage(assignment) => self.stage(site, assignment),
             Effect::Submit(assignment) => self.hand_over(site, assignment),
             Effect::Watch(assignment) => self.watch(site, assignment.attempt, None),

@@ -15,6 +15,7 @@ use gridmoot_protocol::{
     resources::{CPUS, Resources},
     spec::{Part, Permitted, Runtime, Spec, Step},
     step::Event,
+    workflow::Workflow,
 };
 
 use crate::{
@@ -44,6 +45,7 @@ pub struct JobPlan {
     pub each_takes: Duration,
     pub only_at: Vec<usize>,
     pub lease_seconds: Option<u64>,
+    pub workflow: Workflow,
 }
 
 type Happening = Box<dyn FnOnce(&mut World)>;
@@ -185,6 +187,8 @@ impl World {
         let record = Submitted {
             spec: node.key.sign(FEDERATION, &spec).expect("it is small"),
             destination: Some(destination),
+            workflow: plan.workflow.clone(),
+            own_inputs: None,
         };
         let id = spec.id(node.member.id);
         trace!(self, "{origin} is sent {id}: {plan:?}");

@@ -11,7 +11,21 @@ struct Bug {
     caught_as: &'static [&'static str],
 }
 
-const BUGS: [Bug; 9] = [
+const BUGS: [Bug; 11] = [
+    Bug {
+        name: "a child does not wait for its parents",
+        file: "protocol/src/origin/gates.rs",
+        right: "pending.push(dependency);",
+        wrong: "pending.extend([dependency].into_iter().skip(1));",
+        caught_as: &["a start before its time"],
+    },
+    Bug {
+        name: "a throttle does not count what is staging",
+        file: "protocol/src/origin/job.rs",
+        right: ".filter(|attempt| attempt.is_at_host()).count()",
+        wrong: ".filter(|attempt| attempt.placed.phase == Phase::Accepted(Progress::Running)).count()",
+        caught_as: &["the throttle is broken"],
+    },
     Bug {
         name: "an award is sent before its flush",
         file: "tests/simulator/src/node.rs",

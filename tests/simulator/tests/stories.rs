@@ -26,6 +26,7 @@ fn job(takes: u64) -> JobPlan {
         each_takes: seconds(takes),
         only_at: Vec::new(),
         lease_seconds: None,
+        workflow: Default::default(),
     }
 }
 
