@@ -35,7 +35,8 @@ pub struct Spec {
     pub array: Option<IndexSet>,
     pub parts: Vec<Part>,
     pub time_seconds: Option<u64>,
-    /// The encoded [`crate::files::Manifest`], which covers each input's hash.
+    /// The encoded [`crate::files::Manifest`], which covers each input's hash. A job that takes
+    /// inputs from its parents is signed again with them, before any host sees it.
     pub inputs: Option<Blob>,
     /// Paths or patterns. With none, whatever the job creates or changes comes home.
     pub outputs: Vec<RelativePath>,

@@ -79,3 +79,29 @@ fn a_user_cannot_send_a_file_that_only_the_node_can_read() {
     as_user(home.job_command("run --input ../home/key", "cat key"), BIN)
         .complains(&["cannot read the input"]);
 }
+
+#[test]
+fn a_workflow_needs_no_access_to_its_directory_and_keeps_to_its_owners_jobs() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).account(DAEMON).start();
+    give_submit_directory(&home, BIN);
+    std::fs::set_permissions(&home.work, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let submit = |options: &str, script: &str| {
+        as_user(home.job_command(&format!("submit --tag mine {options}"), script), BIN).ok()
+    };
+    let parent = submit("", "echo 1 >made");
+    let child = submit(&format!("--after {parent} --input made"), "cp made copy");
+    as_user(home.command(&format!("wait {child}")), BIN).ok();
+    assert_eq!((home.read("copy"), home.work.join("made").exists()), ("1\n".to_owned(), false));
+
+    // The node's own account is an admin.
+    for user in [SYS, DAEMON] {
+        let elsewhere = |mut command: Command| {
+            command.current_dir("/");
+            as_user(command, user)
+        };
+        elsewhere(home.job_command(&format!("submit --input-from {parent}"), "cat made"))
+            .complains(&["you have no job"]);
+        elsewhere(home.command("cancel --tag mine")).complains(&["none of your jobs"]);
+    }
+}

@@ -183,6 +183,11 @@ pub async fn prepare(
     if job.inputs.is_empty() {
         return Ok(request);
     }
+    for name in &listing.awaited {
+        terminal::warn(format_args!(
+            "{name} does not exist yet, and will be taken from the parents' outputs"
+        ));
+    }
     if listing.bytes() >= CHECK_FIRST_FROM_BYTES {
         client.post::<Vec<SiteVerdict>>("jobs/check", &request).await?;
     }

@@ -45,7 +45,9 @@ pub async fn inherit(node: Arc<Node>, job: JobId, submitted: Submitted) {
     let outcome = blocking(move || complete_spec(&worker, &submitted)).await.map_err(verdict);
     let event = Event::Origin(OriginEvent::Inherited { job, outcome });
     node.engine.change(|core, now| core.handle(event, now)).await;
-    node.janitor.wake();
+    if node.settings().storage.files_quota.is_some() {
+        node.janitor.wake();
+    }
 }
 
 /// A full or failing disk may be mended. What is missing or malformed stays so.
