@@ -76,9 +76,10 @@ pub struct JobFile {
 
     pub array: Option<IndexSet>,
     /// How many elements may run at once.
-    pub array_throttle: Option<u32>,
-    /// All must be met.
-    pub dependencies: Vec<Dependency>,
+    pub throttle: Option<u32>,
+    /// Each as `--after` takes it. All must be met.
+    pub after: Vec<String>,
+    pub inputs_from: Vec<String>,
     pub rerunnable: bool,
     pub lease_seconds: Option<u64>,
 
@@ -113,24 +114,6 @@ pub struct PathUse {
     pub path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Dependency {
-    pub condition: Condition,
-    /// As written: gridmoot's id, or a scheduler's.
-    pub job: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Condition {
-    /// It has started.
-    After,
-    /// It has succeeded.
-    AfterOk,
-    /// It has ended.
-    AfterAny,
-}
-
 impl JobFile {
     pub fn read(path: &Path) -> Result<Self, FileError> {
         Self::parse(&Source::read(path)?)
@@ -144,21 +127,13 @@ impl JobFile {
         }
     }
 
+    /// A script was written for its home's file system, until its owner says what it reads.
+    pub fn is_tied_to_its_directory(&self) -> bool {
+        self.script.is_some() && self.inputs.is_empty() && self.inputs_from.is_empty() && !self.anywhere
+    }
+
     /// The directives that no other site could honour.
     pub fn home_only(&self) -> impl Iterator<Item = &Directive> {
         self.directives.iter().filter(|directive| directive.fate == Fate::HomeOnly)
-    }
-}
-
-impl Condition {
-    const NAMES: [(&str, Self); 3] =
-        [("after", Self::After), ("afterok", Self::AfterOk), ("afterany", Self::AfterAny)];
-
-    pub fn named(word: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, condition)| *condition)
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].0
     }
 }

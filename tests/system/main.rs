@@ -16,3 +16,4 @@ mod placement;
 mod scripts;
 mod silence;
 mod storage;
+mod workflows;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use gridmoot_protocol::{
     files::RelativePath,
     ids::{ShareChoice, SiteName},
-    index_set::IndexSet,
     resources::{CPUS, GPUS, MEMORY},
+    workflow::{After, Array, Tag},
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -34,7 +34,14 @@ struct Written {
     rerunnable: bool,
     lease: Option<Parsed<Span>>,
     time: Option<Parsed<Span>>,
-    array: Option<Parsed<IndexSet>>,
+    array: Option<Parsed<Array>>,
+    throttle: Option<Parsed<std::num::NonZeroU32>>,
+    #[serde(default)]
+    after: List<After>,
+    #[serde(default, alias = "input_from")]
+    inputs_from: List<String>,
+    #[serde(default, alias = "tag")]
+    tags: List<Tag>,
     #[serde(default, alias = "input")]
     inputs: List<String>,
     #[serde(default, alias = "output")]
@@ -70,7 +77,15 @@ pub fn read(source: &Source) -> Result<JobFile, FileError> {
         rerunnable: written.rerunnable,
         lease_seconds: written.lease.map(|lease| lease.0.seconds()),
         time_seconds: written.time.map(|time| time.0.seconds()),
-        array: written.array.map(|array| array.0),
+        throttle: written
+            .throttle
+            .map(|most| most.0)
+            .or_else(|| written.array.as_ref()?.0.throttle)
+            .map(Into::into),
+        array: written.array.map(|array| array.0.indices),
+        after: written.after.0.into_iter().flat_map(After::clauses).collect(),
+        inputs_from: written.inputs_from.0,
+        tags: written.tags.0.iter().map(Tag::to_string).collect(),
         inputs: written.inputs.0,
         outputs: written.outputs.0,
         env: written.env.into_iter().map(|(name, value)| (name, source.as_typed(value))).collect(),

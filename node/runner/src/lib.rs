@@ -21,6 +21,7 @@ mod processes;
 mod run;
 mod sandbox;
 mod seal;
+mod stamp;
 mod streams;
 mod supervisor;
 mod wipe;

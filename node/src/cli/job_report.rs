@@ -35,6 +35,7 @@ pub fn show_dry_run(
     if json {
         let mut report = job_json(job);
         report["input_bytes"] = inputs.bytes().into();
+        report["awaited_inputs"] = serde_json::to_value(&inputs.awaited)?;
         report["prospects"] = serde_json::to_value(verdicts)?;
         return terminal::json(&report);
     }
@@ -44,6 +45,7 @@ pub fn show_dry_run(
         (inputs.len() > 0)
             .then(|| format!("{} in {} files and directories", ByteSize(inputs.bytes()), inputs.len())),
     );
+    fields.add("from parents", &inputs.awaited);
     fields.add("prospects", verdicts.iter().map(|verdict| format!("{} {}", verdict.site, verdict.reason)));
     fields.print()?;
     print_directives(job)
@@ -96,8 +98,9 @@ fn job_json(job: &JobFile) -> Value {
         "needs": job.needs,
         "data": job.data,
         "anywhere": job.anywhere,
-        "array_throttle": job.array_throttle,
-        "dependencies": job.dependencies,
+        "throttle": job.throttle,
+        "after": job.after,
+        "inputs_from": job.inputs_from,
         "input_places": job.input_places,
         "executables": job.executables,
         "streams": job.streams,
@@ -125,8 +128,7 @@ fn job_fields(job: &JobFile) -> Fields {
     let lease = describe_seconds(job.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT));
     fields.add("rerunnable", job.rerunnable.then(|| format!("after its host is silent for {lease}")));
     fields.add("array", job.array.as_ref().map(|array| format!("{array} ({} elements)", array.len())));
-    fields.add("at once", job.array_throttle);
-    fields.add("waits for", job.dependencies.iter().map(|on| format!("{}:{}", on.condition.name(), on.job)));
+    fields.add("throttle", job.throttle).add("after", &job.after).add("inputs from", &job.inputs_from);
     fields.add("inputs", &job.inputs);
     fields.add("placed", job.input_places.iter().map(|(place, input)| format!("{input} as {place}")));
     fields.add("outputs", &job.outputs);
@@ -174,7 +176,7 @@ fn add_requirements(fields: &mut Fields, job: &JobFile) {
 fn travels(job: &JobFile) -> Option<&'static str> {
     if job.home_only().next().is_some() {
         Some("no: it has home-only directives")
-    } else if job.script.is_some() && job.inputs.is_empty() && !job.anywhere {
+    } else if job.is_tied_to_its_directory() {
         Some("not until it names its inputs or says --anywhere")
     } else {
         (job.dialect != Dialect::Native).then_some("yes")

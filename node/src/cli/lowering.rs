@@ -52,10 +52,9 @@ pub fn script(job: &JobFile) -> Option<ScriptRequest> {
 
 /// What the job asks for that has no support at run time.
 fn unsupported(job: &JobFile) -> Vec<String> {
-    let varies = |input: &String| input.contains("{index}") || input.contains("{job}");
     let features = [
         (
-            job.script.is_some() && job.inputs.is_empty() && !job.anywhere,
+            job.is_tied_to_its_directory(),
             "a run in place: name the files that it reads with --input, or say --anywhere if there are none",
         ),
         (!job.modules.is_empty(), "modules"),
@@ -68,12 +67,10 @@ fn unsupported(job: &JobFile) -> Vec<String> {
         (job.gpu_model.is_some() || job.gpu_memory_bytes.is_some(), "a choice of GPU"),
         (job.scratch_bytes.is_some(), "scratch space"),
         (job.tasks_per_node.is_some() && job.nodes.is_none(), "a limit on the tasks of each node"),
-        (job.array_throttle.is_some(), "a limit on the elements that run at once"),
-        (!job.dependencies.is_empty(), "dependencies"),
-        (!job.tags.is_empty(), "tags"),
         (
-            job.dialect != Dialect::Native && job.inputs.iter().any(varies),
-            "inputs that differ between elements",
+            job.dialect != Dialect::Native && job.inputs.iter().any(|input| input.contains("{job}"))
+                || job.input_places.values().any(|input| input.contains("{index}")),
+            "an input whose name holds the job's id, or that is renamed for each element",
         ),
     ];
     let features = features.into_iter().filter(|(asked, _)| *asked).map(|(_, feature)| feature.to_owned());

@@ -73,12 +73,22 @@ impl Engine {
             Box::new(move |core| drop(reply.send(read(core, changed))))
         })))
         .await;
-        answer.await.expect("the engine outlives its callers")
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => process_end().await,
+        }
     }
 
     async fn push(&self, command: Command) {
-        assert!(self.commands.send(command).await.is_ok(), "the engine outlives its callers");
+        if self.commands.send(command).await.is_err() {
+            process_end().await
+        }
     }
+}
+
+/// An engine that has stopped is about to restart or end the process, and a panic would forestall that.
+async fn process_end<T>() -> T {
+    std::future::pending().await
 }
 
 impl Inbox {

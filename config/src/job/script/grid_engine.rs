@@ -3,7 +3,7 @@
 use super::{Marked, settings, words};
 use crate::{
     job::{
-        Condition, Pattern, Piece,
+        Pattern, Piece,
         amounts::{boolean, bytes, colon_seconds, count, items, positive},
         ledger::{Judged, common, dropped, home_only, kept, translated},
         reading::Reading,
@@ -65,7 +65,7 @@ fn apply(reading: &mut Reading, name: &str, values: &[&str]) -> Judged {
         "-q" => reading.partitions(value()?),
         "-t" => reading.array(value()?)?,
         "-tc" => {
-            reading.job.array_throttle = Some(count(value()?)? as u32).filter(|limit| *limit > 0);
+            reading.job.throttle = Some(count(value()?)? as u32).filter(|limit| *limit > 0);
             kept("how many elements run at once")
         }
         "-pe" => parallel_environment(reading, values)?,
@@ -83,7 +83,7 @@ fn apply(reading: &mut Reading, name: &str, values: &[&str]) -> Judged {
         "-S" => reading.interpreter(value()?),
         "-v" => reading.variables(value()?),
         "-hold_jid" if items(value()?).all(|job| job.parse::<u64>().is_ok()) => {
-            reading.dependencies(value()?, Condition::AfterAny)
+            reading.dependencies(value()?)
         }
         "-hold_jid" | "-hold_jid_ad" => home_only("waits for jobs by name, or element by element"),
         "-cwd" => settings::working_directory("."),

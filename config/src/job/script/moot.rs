@@ -1,6 +1,9 @@
 //! `#MOOT` lines: the options of `gridmoot submit`, which override a scheduler's directives.
 
-use gridmoot_protocol::resources::{CPUS, GPUS, MEMORY};
+use gridmoot_protocol::{
+    resources::{CPUS, GPUS, MEMORY},
+    workflow::{After, Tag},
+};
 
 use super::{
     Marked,
@@ -9,7 +12,6 @@ use super::{
 };
 use crate::{
     job::{
-        Condition, Fate,
         amounts::{count, items, parsed, positive},
         ledger::{Judged, kept},
         reading::Reading,
@@ -19,7 +21,7 @@ use crate::{
 };
 
 const SUBMIT: Options = Options(&["
-    after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: input/i: lease: memory,mem/m: name:
+    after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: input/i: input-from: lease: memory,mem/m: name:
     needs: nodes: output/o: queue,partition/q: rerunnable site: tag: tasks,ntasks: time/t:"]);
 
 pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
@@ -77,15 +79,15 @@ fn apply(reading: &mut Reading, option: &Found) -> Judged {
         "exclude-site" => job.exclude_sites.extend(sites()?),
         "needs" => job.needs.extend(names()),
         "data" => job.data.extend(names()),
-        "tag" => job.tags.extend(names()),
+        "tag" => job.tags.extend(
+            items(value)
+                .map(|tag| parsed::<Tag>(tag).map(|tag| tag.to_string()))
+                .collect::<Result<Vec<_>, _>>()?,
+        ),
         "env" => reading.variable(value),
         "array" => drop(reading.array(value)?),
-        "after" => {
-            let verdict = reading.dependencies(value, Condition::AfterOk);
-            if verdict.0 == Fate::HomeOnly {
-                return Err(verdict.1);
-            }
-        }
+        "after" => job.after.extend(parsed::<After>(value)?.clauses()),
+        "input-from" => job.inputs_from.extend(names()),
         _ => return Err(format!("a #MOOT line has no option {}", option.text)),
     }
     Ok(kept("gridmoot's own option"))

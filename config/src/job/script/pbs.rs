@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     job::{
-        Condition, Pattern, Piece,
+        Pattern, Piece,
         amounts::{boolean, bytes, colon_seconds, count, items, positive},
         ledger::{Judged, Verdict, common, dropped, home_only, kept, translated},
         reading::Reading,
@@ -107,7 +107,7 @@ fn apply(reading: &mut Reading, name: &str, value: &str) -> Judged {
         "shell" => reading.interpreter(value.split([',', '@']).next().unwrap_or_default()),
         "variables" => reading.variables(value),
         "attributes" => match value.split_once('=').unwrap_or_default() {
-            ("depend", list) => reading.dependencies(list, Condition::AfterAny),
+            ("depend", list) => reading.dependencies(list),
             ("group_list", _) => common::account(),
             ("umask" | "block" | "run_count", _) => common::bookkeeping(),
             _ => common::unknown(),

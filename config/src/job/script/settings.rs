@@ -1,7 +1,9 @@
 //! Settings that the schedulers' directives have in common.
 
+use gridmoot_protocol::{ids::JobId, workflow::After};
+
 use crate::job::{
-    Condition, Dependency, Pattern, Piece,
+    Pattern, Piece,
     amounts::{items, parsed},
     ledger::{Judged, Verdict, common, home_only, kept, translated},
     reading::Reading,
@@ -18,7 +20,7 @@ impl Reading<'_> {
             ranges.push(range.trim_matches(['[', ']']));
         }
         self.job.array = if ranges.is_empty() { None } else { Some(parsed(&ranges.join(","))?) };
-        self.job.array_throttle = throttle.or(self.job.array_throttle);
+        self.job.throttle = throttle.or(self.job.throttle);
         Ok(kept("the array's indices"))
     }
 
@@ -42,24 +44,21 @@ impl Reading<'_> {
         kept("the interpreter")
     }
 
-    /// `afterok:1:2,afterany:3`. A bare id means `bare`.
-    pub(super) fn dependencies(&mut self, list: &str, bare: Condition) -> Verdict {
-        let mut dependencies = Vec::new();
-        for item in items(list) {
-            let (condition, jobs) = match item.split_once(':') {
-                Some((word, jobs)) => (Condition::named(word), jobs),
-                None => ((item != "singleton").then_some(bare), item),
-            };
-            let is_id = |job: &str| {
-                !job.is_empty() && job.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-            };
-            let Some(condition) = condition.filter(|_| jobs.split(':').all(is_id)) else {
-                return home_only("only after, afterok and afterany on plain job ids work across sites");
-            };
-            dependencies.extend(jobs.split(':').map(|job| Dependency { condition, job: job.to_owned() }));
+    /// `afterok:A:B,afterany:C`. To every scheduler a bare id means `afterany`.
+    pub(super) fn dependencies(&mut self, list: &str) -> Verdict {
+        let spelt_out = items(list)
+            .map(|item| if item.contains(':') { item.to_owned() } else { format!("afterany:{item}") });
+        // A scheduler's own number or name must not pass for the start of some job's id.
+        let names_jobs = |after: &After| after.0.iter().all(|(_, job)| job.parse::<JobId>().is_ok());
+        match Vec::from_iter(spelt_out).join(",").parse().ok().filter(names_jobs) {
+            Some(after) => {
+                self.job.after.extend(after.clauses());
+                kept("the job waits for these")
+            }
+            None => home_only(
+                "across sites a job waits with afterok, afterany or afternotok, for whole gridmoot ids",
+            ),
         }
-        self.job.dependencies.extend(dependencies);
-        kept("the job waits for these")
     }
 
     pub(super) fn output_log(&mut self, name: Pattern) -> Verdict {

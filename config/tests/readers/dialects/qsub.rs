@@ -12,8 +12,8 @@ fn select_counts_chunks() {
     assert_eq!([&job.gpu_model, &job.name].map(shown), ["v100", "mix"]);
     assert_eq!([shown(&job.array), shown(&job.streams.output)], ["1,4,7,10", "{name}.o{job}.{index}"]);
     assert_eq!(
-        [&job.partitions[0], &job.exported[0], &job.dependencies[0].job],
-        ["work", "TOKEN", "77.head"]
+        [&job.partitions[0], &job.exported[0], &job.after[0]],
+        ["work", "TOKEN", "afternotok:0123456789abcdef"]
     );
 }
 
@@ -21,7 +21,7 @@ fn select_counts_chunks() {
 fn nodes_counts_processors() {
     let job = read("#PBS -lnodes=3:ppn=4:gpus=1:ib:walltime=05:00, pmem=1gb\n#PBS -t 0-9%2");
     assert_eq!((job.nodes, job.tasks, totals(&job)), (Some(3), Some(12), [12, 3, 12 * GIB]));
-    assert_eq!((job.time_seconds, job.array_throttle), (Some(300), Some(2)));
+    assert_eq!((job.time_seconds, job.throttle), (Some(300), Some(2)));
     assert_eq!(job.constraints, ["ib"]);
 }
 
@@ -36,7 +36,7 @@ fn a_bare_walltime_is_in_seconds() {
 fn grid_engine_counts_memory_by_the_slot() {
     let job = read(GRID_ENGINE);
     assert_eq!((job.nodes, job.tasks, totals(&job)), (Some(1), None, [4, 0, 8 * GIB]));
-    assert_eq!((job.time_seconds, job.array_throttle), (Some(7200), Some(5)));
+    assert_eq!((job.time_seconds, job.throttle), (Some(7200), Some(5)));
     assert_eq!(shown(&job.streams.output), "logs/{name}.o{job}.{index}");
     assert_eq!(job.script.unwrap().interpreter, ["/bin/bash"]);
 }

@@ -1,6 +1,6 @@
 //! What any script may hold: `#MOOT` lines, modules, launchers and paths.
 
-use gridmoot_config::job::{Condition, Fate};
+use gridmoot_config::job::Fate;
 
 use super::{GIB, assert_fails, assert_fate, read, shown, totals};
 
@@ -15,7 +15,7 @@ fn moot_lines_override_the_scheduler_wherever_they_stand() {
     ));
     assert_eq!((totals(&job), job.time_seconds, job.anywhere), ([8, 0, 2 * GIB], Some(300), true));
     assert_eq!((job.sites.len(), job.outputs[0].as_str()), (2, "my out"));
-    assert_eq!(job.dependencies[0].condition, Condition::AfterOk);
+    assert_eq!(job.after, ["afterok:k3x"]);
 }
 
 #[test]

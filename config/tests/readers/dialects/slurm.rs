@@ -1,4 +1,4 @@
-use gridmoot_config::job::{Condition, Fate, Signal};
+use gridmoot_config::job::{Fate, Signal};
 
 use super::{GIB, SLURM, assert_fails, assert_fate, read, shown, totals};
 
@@ -15,13 +15,12 @@ fn the_sample_fills_the_model() {
     assert_eq!((job.time_seconds, job.scratch_bytes), (Some(93_780), Some(10 * GIB)));
     assert_eq!(shown(&job.gpu_model), "a100");
     assert_eq!([&job.partitions[..], &job.constraints].concat(), ["gpu", "big", "ib", "avx2"]);
-    assert_eq!((shown(&job.array).as_str(), job.array_throttle), ("1,5,9", Some(2)));
+    assert_eq!((shown(&job.array).as_str(), job.throttle), ("1,5,9", Some(2)));
     assert_eq!(shown(&job.streams.output), "logs/{name}-{job}_{index:03}.log");
     assert!(job.streams.joined);
     assert_eq!(job.signal, Some(Signal { number: 10, seconds_before: 90, to_script: true }));
     assert_eq!([&job.env["MODE"], &job.exported[0]], ["fast", "TOKEN"]);
-    let waits: Vec<_> = job.dependencies.iter().map(|it| (it.condition, it.job.as_str())).collect();
-    assert_eq!(waits, [(Condition::AfterOk, "11"), (Condition::AfterOk, "12"), (Condition::After, "13")]);
+    assert_eq!(job.after, ["afterok:0123456789abcdef", "afterany:fedcba9876543210"]);
     assert_eq!(
         [&job.inputs[..], &job.data, &job.needs, &job.tags].concat(),
         ["reads", "uniref", "avx512", "sweep"]
@@ -126,4 +125,10 @@ fn what_sbatch_refuses_is_refused_at_its_line() {
     ] {
         assert_fails(&script(options), 2, cause);
     }
+}
+
+#[test]
+fn a_dependency_on_slurms_own_job_number_is_home_only() {
+    let job = read(script("-d afterok:7"));
+    assert_eq!((job.after.len(), job.home_only().count()), (0, 1));
 }

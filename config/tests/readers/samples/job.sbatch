@@ -7,7 +7,7 @@
 #SBATCH --partition=gpu,big --constraint=ib&avx2 --account=lab7
 #SBATCH --array=1-9:4%2 --out=logs/%x-%A_%3a.log
 #SBATCH --signal=B:USR1@90 --export=ALL,MODE=fast,TOKEN
-#SBATCH --dependency=afterok:11:12,after:13 --mail-type=END
+#SBATCH --dependency=afterok:0123456789abcdef,fedcba9876543210 --mail-type=END
 #MOOT --input reads --data uniref --needs avx512 --tag sweep
 module load gcc/12 openmpi
 srun ./fold /scratch/lab7/db > /dev/null

@@ -139,7 +139,7 @@ fn amount(reading: &mut Reading, name: &str, value: &str) -> Result<Option<Verdi
         "requestcpus" => reading.shape.cpus = Some((positive(value)?, Per::Job)),
         "requestgpus" => reading.shape.gpus = Some((count(value)?, Per::Job)),
         "requestmemory" => reading.shape.memory = Some((bytes(value, MIB)?, Per::Job)),
-        "maxmaterialize" => reading.job.array_throttle = Some(positive(value)? as u32),
+        "maxmaterialize" => reading.job.throttle = Some(positive(value)? as u32),
         "requestdisk" => return Ok(Some(reading.scratch(bytes(value, KIB)?))),
         "gpusminimummemory" => return Ok(Some(reading.gpu_memory(bytes(value, MIB)?))),
         "allowedexecuteduration" | "allowedjobduration" | "+maxruntime" => {

@@ -10,7 +10,6 @@ use self::{layout::Layout, options::SBATCH};
 use super::{Marked, getopt::Found, settings, words};
 use crate::{
     job::{
-        Condition,
         amounts::{items, positive},
         ledger::{Judged, Verdict, common, dropped, home_only, kept, translated},
         reading::Reading,
@@ -116,7 +115,7 @@ impl Sbatch<'_, '_> {
                 kept("whether the logs are appended to")
             }
             "array" => {
-                reading.job.array_throttle = None;
+                reading.job.throttle = None;
                 reading.array(value)?
             }
             "signal" => {
@@ -124,8 +123,8 @@ impl Sbatch<'_, '_> {
                 kept("a warning before the time limit")
             }
             "dependency" => {
-                reading.job.dependencies.clear();
-                reading.dependencies(value, Condition::AfterAny)
+                reading.job.after.clear();
+                reading.dependencies(value)
             }
             "constraint" => {
                 reading.job.constraints.clear();
