@@ -4,11 +4,16 @@ mod export;
 mod locator;
 mod manager;
 mod share;
+mod software;
 mod storage;
 mod template;
+mod translations;
 mod words;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 pub use export::Export;
 use gridmoot_protocol::ids::{SiteName, UserName};
@@ -16,12 +21,17 @@ pub use locator::Locator;
 pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
 use serde::Deserialize;
 pub use share::Share;
+pub use software::{Modules, data_variable};
 pub use storage::Storage;
 pub use template::Template;
 use toml::Spanned;
+pub use translations::{LocalWords, Translations};
 pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
-use self::{export::WrittenExport, manager::WrittenManager, storage::WrittenStorage, words::AbsolutePath};
+use self::{
+    export::WrittenExport, manager::WrittenManager, storage::WrittenStorage, translations::WrittenHardware,
+    words::AbsolutePath,
+};
 use crate::source::{FileError, List, Parsed, Source};
 
 pub const FILE_NAME: &str = "gridmoot.toml";
@@ -37,6 +47,7 @@ pub struct SiteFile {
     pub spool: Option<PathBuf>,
     pub storage: Storage,
     pub export: Export,
+    pub translations: Translations,
     pub managers: Vec<Manager>,
 }
 
@@ -55,6 +66,10 @@ struct WrittenSite {
     storage: WrittenStorage,
     #[serde(default)]
     export: WrittenExport,
+    #[serde(default)]
+    partitions: BTreeMap<String, WrittenHardware>,
+    #[serde(default)]
+    constraints: BTreeMap<String, WrittenHardware>,
     #[serde(default)]
     manager: Vec<Spanned<WrittenManager>>,
 }
@@ -96,6 +111,10 @@ impl SiteFile {
             spool: written.spool.map(|spool| spool.0.0),
             storage: written.storage.into(),
             export: written.export.into(),
+            translations: Translations {
+                partitions: translations::table(written.partitions),
+                constraints: translations::table(written.constraints),
+            },
             managers,
         })
     }

@@ -146,12 +146,14 @@ impl Source {
         self.error(error.span(), error.message().trim_end().replace("unknown field", "unknown setting"))
     }
 
-    /// Lets `Max-Time` mean `max_time`. The names under `env` and `resources` are the user's own.
+    /// Lets `Max-Time` mean `max_time`. The names under a few tables are the user's own.
     fn fold_keys(&self, table: &mut DeTable<'_>) -> Result<(), FileError> {
         for (key, mut value) in std::mem::take(table) {
             let folded = key.get_ref().to_lowercase().replace('-', "_");
             match value.get_mut() {
-                DeValue::Table(inner) if !matches!(folded.as_str(), "env" | "resources") => {
+                DeValue::Table(inner)
+                    if !matches!(folded.as_str(), "env" | "resources" | "aliases" | "data") =>
+                {
                     self.fold_keys(inner)?
                 }
                 DeValue::Array(items) => {

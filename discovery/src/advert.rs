@@ -36,6 +36,7 @@ pub struct Advert {
     pub lifetime: Duration,
     /// Where the site listens, as `HOST:PORT`.
     pub addresses: Vec<String>,
+    #[serde(with = "crate::pooled")]
     pub shares: Vec<Share>,
     pub version: String,
 }

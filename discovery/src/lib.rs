@@ -6,3 +6,4 @@ pub mod directory;
 pub mod gate;
 #[cfg(feature = "network")]
 pub mod gossip;
+mod pooled;

@@ -3,10 +3,12 @@
 //! Nothing here touches a disk, a socket or a clock. [`site::Site`] takes events and the time,
 //! and returns one atomic write with the effects to release once that write is flushed.
 
+pub mod catalogue;
 pub mod codec;
 pub mod continuity;
 pub mod controls;
 pub mod files;
+pub mod hardware;
 pub mod host;
 pub mod ids;
 pub mod index_set;
@@ -15,6 +17,7 @@ pub mod message;
 pub mod origin;
 pub mod outcome;
 pub mod record;
+pub mod requirements;
 pub mod resources;
 pub mod retention;
 pub mod share;

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    hardware::Shortfall,
     ids::{Label, ShareChoice, ShareName, User, Users},
+    requirements::Provisions,
     resources::{CPUS, MEMORY, Quantities, Resources, describe},
     spec::{Layout, Needs},
     time::describe_seconds,
@@ -20,6 +22,7 @@ pub struct Share {
     /// The kind of batch system, such as `slurm`.
     pub kind: String,
     pub environments: Vec<Environment>,
+    pub provides: Provisions,
     pub max_seconds: Option<u64>,
     /// The most for one element.
     pub max_cpus: Option<u64>,
@@ -119,6 +122,18 @@ pub enum Misfit {
     Quantity { name: String, asked: u64, most: u64 },
     #[error("has no machine whose {name} is {value}")]
     Attribute { name: Label, value: String },
+    #[error("is not the partition that the job names, {0}")]
+    OtherPartition(String),
+    #[error("{0}")]
+    Hardware(Shortfall),
+    #[error("has no module or software named {0}")]
+    Software(String),
+    #[error("has no data set {0}")]
+    Data(Label),
+    #[error("cannot start {0} tasks with srun: that takes Slurm, with account or trusted isolation")]
+    NoSrun(u32),
+    #[error("has no mpirun, and the job loads no module that could bring one")]
+    NoMpirun,
     #[error("lends at most {} and the job needs {}", describe(name, *most), describe(name, *asked))]
     OverLent { name: String, asked: u64, most: u64 },
 }
@@ -131,6 +146,11 @@ impl Share {
 
     pub fn place(&self, needs: &Needs, guest: bool) -> Result<Fit, Misfit> {
         self.admit(needs, guest)?;
+        // Until a batch system has answered, its hardware is not known.
+        match self.meet_requirements(needs, guest) {
+            Err(Misfit::Hardware(_)) if self.environments.is_empty() => {}
+            met => met?,
+        }
         let mut misfit = Misfit::NoMachines;
         let mut environments: Vec<&Environment> = self.environments.iter().collect();
         // The largest goes last, so that its shortfall is the one reported.
@@ -229,6 +249,22 @@ pub fn fitting<'a>(
         found.iter().filter(|(share, _)| !share.spare).map(|(share, _)| &share.name.manager).collect();
     found.retain(|(share, _)| !share.spare || !served.contains(&&share.name.manager));
     found
+}
+
+/// When a job that fits could start, going by what these shares last showed to be free.
+pub fn describe_start(shares: &[Share], needs: &Needs, guest: bool) -> Option<String> {
+    let open = shares.iter().filter(|share| share.health == Health::Open);
+    let fits = fitting(open, needs, guest);
+    let (share, grant) = fits.iter().max_by_key(|(share, grant)| share.free.holds(grant))?;
+    Some(match grant.iter().find(|(name, asked)| *asked > share.free.get(name)) {
+        None => format!("{} has room now", share.name),
+        Some((name, asked)) => format!(
+            "it would wait behind the jobs in {}, which has {} free and needs {} for it",
+            share.name,
+            describe(name, share.free.get(name)),
+            describe(name, asked)
+        ),
+    })
 }
 
 impl Environment {

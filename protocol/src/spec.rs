@@ -10,6 +10,7 @@ use crate::{
     files::{Blob, RelativePath},
     ids::{JobId, Label, ShareChoice, SiteId, User},
     index_set::IndexSet,
+    requirements::{self, Requirements},
     resources::{CPUS, Resources},
     time::Timestamp,
 };
@@ -55,6 +56,7 @@ pub struct Part {
     pub resources: Resources,
     pub layout: Layout,
     pub share: ShareChoice,
+    pub requirements: Requirements,
     /// Run in order, until one fails.
     pub steps: Vec<Step>,
 }
@@ -107,6 +109,7 @@ pub struct Needs {
     pub resources: Resources,
     pub layout: Layout,
     pub share: ShareChoice,
+    pub requirements: Requirements,
     pub time_seconds: Option<u64>,
 }
 
@@ -126,6 +129,16 @@ pub enum BadSpec {
     Lease,
     #[error("a job names at most {RESOURCES_MAX} resources, each with a short, plain name and value")]
     Resources,
+    #[error(
+        "{0:?} is not the name of a module or of software: use up to {most} letters, digits and any of . _ + - / @ : =",
+        most = requirements::NAME_BYTES_MAX
+    )]
+    Software(String),
+    #[error(
+        "a job has at most {} requirements, and a GPU model or a constraint is a short, plain name",
+        requirements::NAMES_MAX
+    )]
+    Requirements,
     #[error("an array has between 1 and {ELEMENTS_MAX} elements")]
     ArraySize,
     #[error("a time limit lies between 1 second and 366 days")]
@@ -158,6 +171,7 @@ impl Spec {
             resources: self.part().resources.clone(),
             layout: self.part().layout,
             share: self.part().share.clone(),
+            requirements: self.part().requirements.clone(),
             time_seconds: self.time_seconds,
         }
     }
@@ -204,6 +218,7 @@ impl Needs {
         {
             return Err(BadSpec::Resources);
         }
+        self.requirements.validate()?;
         match self.time_seconds {
             None | Some(1..=TIME_SECONDS_MAX) => Ok(()),
             Some(_) => Err(BadSpec::Time),

@@ -8,6 +8,7 @@ mod gridengine;
 mod htcondor;
 mod login_nodes;
 mod managers;
+mod modules;
 mod partitions;
 mod pools;
 mod sbatch_scripts;

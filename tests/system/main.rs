@@ -14,4 +14,5 @@ mod membership;
 mod messages;
 mod placement;
 mod silence;
+mod software;
 mod storage;

@@ -26,6 +26,13 @@ struct Written {
     cpus: Option<Spanned<Parsed<Count>>>,
     memory: Option<Parsed<Size>>,
     gpus: Option<Parsed<Count>>,
+    gpu_model: Option<Parsed<String>>,
+    gpu_memory: Option<Parsed<Size>>,
+    scratch: Option<Parsed<Size>>,
+    #[serde(default)]
+    needs: List<String>,
+    #[serde(default)]
+    data: List<String>,
     tasks: Option<Parsed<Count>>,
     nodes: Option<Parsed<Count>>,
     #[serde(alias = "partition")]
@@ -64,6 +71,11 @@ pub fn read(source: &Source) -> Result<JobFile, FileError> {
         name: written.name.map(|name| source.as_typed(name)),
         command: command(source, written.command)?,
         resources,
+        gpu_model: written.gpu_model.map(|model| model.0),
+        gpu_memory_bytes: written.gpu_memory.map(|size| size.0.0),
+        scratch_bytes: written.scratch.map(|size| size.0.0),
+        needs: written.needs.0,
+        data: written.data.0,
         tasks: written.tasks.map(|count| count.0.0 as u32),
         nodes: written.nodes.map(|count| count.0.0 as u32),
         queue: written.queue.map(|queue| queue.0),

@@ -91,11 +91,7 @@ impl<'a> Reading<'a> {
     }
 
     pub fn architecture(&mut self, name: &str) -> Verdict {
-        let name = match name.to_lowercase().as_str() {
-            "amd64" | "x86-64" | "x64" => "x86_64".to_owned(),
-            "arm64" => "aarch64".to_owned(),
-            other => other.to_owned(),
-        };
+        let name = gridmoot_protocol::hardware::architecture(name);
         self.job.resources.attributes.insert("arch".parse::<Label>().expect("it is a label"), name);
         translated("the architecture, as the resource arch")
     }

@@ -9,14 +9,15 @@ use gridmoot_protocol::{
 use toml::Spanned;
 
 use super::{
-    Locator, ManagerKind, Share,
+    Locator, ManagerKind, Modules, Share,
     share::{WrittenShare, with_share_settings},
+    software::{self, SoftwareName},
     value,
     words::AbsolutePath,
 };
 use crate::{
     resources::ResourceTable,
-    source::{FileError, Parsed, Source},
+    source::{FileError, List, Parsed, Source},
     units::{Count, Size, Span},
 };
 
@@ -27,6 +28,8 @@ pub struct Manager {
     /// The only queues to use. With none listed, every queue is a share under `defaults`.
     pub shares: BTreeMap<Label, Share>,
     pub defaults: Share,
+    /// `None` if it is to offer none.
+    pub modules: Option<Modules>,
     pub driver: Driver,
 }
 
@@ -83,6 +86,13 @@ with_share_settings! {
         name: Option<Parsed<Label>>,
         #[serde(default)]
         share: Vec<Spanned<WrittenShare>>,
+
+        modules: Option<bool>,
+        module_init: Option<Parsed<AbsolutePath>>,
+        #[serde(default)]
+        module_path: List<AbsolutePath>,
+        #[serde(default)]
+        aliases: BTreeMap<String, Parsed<SoftwareName>>,
 
         slots: Option<Parsed<Count>>,
         memory: Option<Parsed<Size>>,
@@ -166,6 +176,7 @@ impl WrittenManager {
             name: value(&self.name).unwrap_or_else(|| kind.to_string().parse().expect("a plain word")),
             shares,
             defaults,
+            modules: self.modules().map_err(error)?,
             driver: self.driver().map_err(error)?,
         })
     }
@@ -193,6 +204,21 @@ impl WrittenManager {
         let locators = self.locators().into_keys().map(|locator| (locator.setting, locator.kind));
         let locators = locators.map(|(name, kind)| (name, vec![kind]));
         written.map(|(name, kinds)| (name, kinds.to_vec())).chain(locators)
+    }
+
+    fn modules(&self) -> Result<Option<Modules>, String> {
+        let modules = Modules {
+            init: value(&self.module_init).map(|path| path.0),
+            path: self.module_path.0.iter().map(|path| path.0.clone()).collect(),
+            aliases: software::aliases(&self.aliases)?,
+        };
+        match self.modules {
+            Some(false) if modules.is_described() => {
+                Err("with modules = false, remove `module_init`, `module_path` and `aliases`".to_owned())
+            }
+            Some(false) => Ok(None),
+            _ => Ok(Some(modules)),
+        }
     }
 
     fn driver(&self) -> Result<Driver, String> {

@@ -1,6 +1,9 @@
 //! The settings of a share. A `[[manager]]` gives them for all its shares, and a `[[manager.share]]` for one.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use gridmoot_protocol::{
     host::SharePolicy,
@@ -18,6 +21,9 @@ pub struct Share {
     pub policy: SharePolicy,
     /// Directories that sandboxed jobs may read, beside the system's.
     pub expose: Vec<PathBuf>,
+    /// What jobs can use here without a module.
+    pub software: Vec<String>,
+    pub data: BTreeMap<Label, PathBuf>,
     /// What the batch system charges the jobs to.
     pub account: Option<Label>,
     pub qos: Option<Label>,
@@ -40,6 +46,18 @@ macro_rules! with_share_settings {
             mapped_accounts: Option<crate::source::List<super::words::Mapping>>,
             pool_accounts: Option<crate::source::List<gridmoot_protocol::ids::UserName>>,
             expose: Option<crate::source::List<super::words::AbsolutePath>>,
+            software: Option<crate::source::List<super::software::SoftwareName>>,
+            data: Option<
+                std::collections::BTreeMap<
+                    gridmoot_protocol::ids::Label,
+                    crate::source::Parsed<super::words::AbsolutePath>,
+                >,
+            >,
+            gpu_vendor: Option<crate::source::Parsed<super::words::GpuName>>,
+            gpu_model: Option<crate::source::Parsed<super::words::GpuName>>,
+            gpu_memory: Option<crate::source::Parsed<crate::units::Size>>,
+            scratch: Option<crate::source::Parsed<crate::units::Size>>,
+            features: Option<crate::source::List<gridmoot_protocol::ids::Label>>,
             max_time: Option<crate::source::Parsed<crate::units::Span>>,
             max_cpus: Option<crate::source::Parsed<crate::units::Count>>,
             account: Option<crate::source::Parsed<gridmoot_protocol::ids::Label>>,
@@ -78,6 +96,20 @@ macro_rules! with_share_settings {
                 let names_accounts = self.mapped_accounts.is_some() || self.pool_accounts.is_some();
                 if names_accounts && policy.isolation != gridmoot_protocol::share::Isolation::Account {
                     return Err(r#"`mapped_accounts` and `pool_accounts` need isolation = "account""#.to_owned());
+                }
+                let has = &mut policy.provides.hardware;
+                has.gpu_vendor = value(&self.gpu_vendor).map(|name| name.0).or(has.gpu_vendor.take());
+                has.gpu_model = value(&self.gpu_model).map(|name| name.0).or(has.gpu_model.take());
+                has.gpu_memory_bytes = value(&self.gpu_memory).map(|size| size.0).or(has.gpu_memory_bytes);
+                has.scratch_bytes = value(&self.scratch).map(|size| size.0).or(has.scratch_bytes);
+                if let Some(features) = &self.features {
+                    has.features = features.0.iter().map(|word| word.as_str().to_ascii_lowercase()).collect();
+                }
+                if let Some(software) = &self.software {
+                    share.software = software.0.iter().map(|name| name.0.clone()).collect();
+                }
+                if let Some(data) = &self.data {
+                    share.data = super::software::data_sets(data)?;
                 }
                 if let Some(expose) = &self.expose {
                     share.expose = expose.0.iter().map(|path| path.0.clone()).collect();

@@ -105,6 +105,22 @@ impl FromStr for AbsolutePath {
     }
 }
 
+/// A GPU's vendor or model.
+#[derive(Clone, Debug)]
+pub(super) struct GpuName(pub String);
+
+impl FromStr for GpuName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_lowercase();
+        match name.len() <= 63 && name.contains(char::is_alphanumeric) && !name.contains(char::is_control) {
+            true => Ok(Self(name)),
+            false => Err(format!(r#"{text:?} is not a short name such as "nvidia" or "a100""#)),
+        }
+    }
+}
+
 /// `name@site = account`.
 #[derive(Clone, Debug)]
 pub(super) struct Mapping(pub User, pub UserName);

@@ -1,6 +1,7 @@
 //! Adverts, from the site that writes them to the directories that hold them.
 
 mod advertiser;
+mod catalogues;
 mod directory;
 mod memory;
 
@@ -23,6 +24,7 @@ fn share(lend_percent: u8, free_cpus: u64) -> Share {
         name: ShareName { queue: "short".parse().unwrap(), manager: "slurm".parse().unwrap() },
         kind: "slurm".into(),
         environments: Vec::new(),
+        provides: Default::default(),
         max_seconds: None,
         max_cpus: None,
         spans_machines: false,

@@ -19,13 +19,15 @@ mod processes;
 mod run;
 mod sandbox;
 mod seal;
+mod software;
 mod supervisor;
 mod wipe;
 mod workspace;
 
 pub use directory::AttemptDirectory;
 pub use errand::{Answer, Errand, Reply, Request, serve_as};
-pub use plan::{Confinement, Limits, Plan};
+pub use plan::{Confinement, JOB_PATH, Limits, Plan};
 pub use run::{probe, run};
 pub use seal::{Pulse, Sealing};
+pub use software::{Modules, Software};
 pub use workspace::remove_tree;

@@ -43,6 +43,34 @@ const ALWAYS_HIDDEN: [&str; 9] = [
 /// Where the new root is put together. Covering it is harmless, since the sources are already open.
 const STAGE: &str = "/tmp";
 
+impl Confinement {
+    pub fn shows(&self, path: &Path) -> bool {
+        let mut shown = SYSTEM.map(Path::new).into_iter().chain(self.expose.iter().map(PathBuf::as_path));
+        shown.any(|directory| path.starts_with(directory))
+    }
+
+    pub fn could_show(&self, path: &Path) -> bool {
+        let real = path.canonicalize().unwrap_or(path.to_owned());
+        !clashes_with_own(path) && !self.secrets().iter().any(|secret| real.starts_with(secret))
+    }
+
+    /// Also where it leads, if it is a link within what is shown already.
+    pub fn show(&mut self, path: &Path) {
+        let path = if self.shows(path) { path.canonicalize().ok() } else { Some(path.to_owned()) };
+        let unseen = path.filter(|path| !self.shows(path));
+        self.expose.extend(unseen);
+    }
+
+    fn secrets(&self) -> Vec<PathBuf> {
+        let secrets = self.hide.iter().map(PathBuf::as_path).chain(ALWAYS_HIDDEN.map(Path::new));
+        secrets.filter_map(|path| path.canonicalize().ok()).collect()
+    }
+}
+
+fn clashes_with_own(path: &Path) -> bool {
+    [WORK, SCRATCH].iter().any(|own| path.starts_with(own) || Path::new(own).starts_with(path))
+}
+
 pub(crate) struct View {
     /// Each source, and the path at which the job sees it.
     binds: Vec<(File, PathBuf)>,
@@ -82,11 +110,10 @@ impl View {
         shown.extend(confinement.expose.iter().map(PathBuf::as_path));
         view.bind(&directory.work(), WORK.as_ref())?;
         view.bind(&directory.scratch(), SCRATCH.as_ref())?;
-        let secrets = confinement.hide.iter().map(PathBuf::as_path).chain(ALWAYS_HIDDEN.map(Path::new));
-        let secrets: Vec<PathBuf> = secrets.filter_map(|path| path.canonicalize().ok()).collect();
+        let secrets = confinement.secrets();
         for path in shown {
             anyhow::ensure!(
-                [WORK, SCRATCH].iter().all(|own| !path.starts_with(own) && !Path::new(own).starts_with(path)),
+                !clashes_with_own(path),
                 "{} cannot be shown to jobs, because each has a {WORK} and a {SCRATCH} of its own",
                 path.display()
             );

@@ -14,6 +14,9 @@ use gridmoot_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::Software;
+
+pub const JOB_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const SCHEDULERS: [&str; 6] = ["SLURM", "PBS_", "SGE_", "PE_", "NSLOTS", "NHOSTS"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +26,7 @@ pub struct Plan {
     /// Holds the owner's inputs, each under its hash.
     pub cache: PathBuf,
     pub confinement: Confinement,
+    pub software: Software,
     /// A lock file for each of the machine's GPUs, where no batch system assigns them.
     pub gpu_locks: Vec<PathBuf>,
     pub limits: Limits,
@@ -66,7 +70,7 @@ impl Plan {
     pub(crate) fn base_environment(&self, scratch: &str) -> BTreeMap<String, String> {
         let cpus = self.assignment.grant.get(CPUS).to_string();
         let variables = [
-            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+            ("PATH", JOB_PATH),
             ("HOME", scratch),
             ("TMPDIR", scratch),
             ("LANG", "C.UTF-8"),
@@ -78,6 +82,7 @@ impl Plan {
             (self.assignment.grant.get(CPUS) / u64::from(self.assignment.tasks.max(1))).to_string();
         variables.insert("OMP_NUM_THREADS".to_owned(), each_task.clone());
         variables.insert("GRIDMOOT_TASKS".to_owned(), self.assignment.tasks.to_string());
+        variables.extend(self.software.data.clone());
         if !self.assignment.confined {
             let given = std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

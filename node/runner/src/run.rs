@@ -105,6 +105,9 @@ impl<'a> Lane<'a> {
         spec: &'a Spec,
         signals: SignalFd,
     ) -> anyhow::Result<Self> {
+        if let Some(lost) = &plan.software.lost {
+            anyhow::bail!("it no longer has {lost}");
+        }
         let grant = &plan.assignment.grant;
         if let Some(tenancy) = plan.assignment.tenancy {
             wipe::files_from_before(tenancy, &directory.0)
@@ -267,7 +270,8 @@ impl<'a> Lane<'a> {
             env.extend(step.env.clone());
             env.extend(self.gpus.variables.clone());
             env.extend(facts.clone().map(|(name, value)| (name.to_owned(), value)));
-            Step { runtime: step.runtime.clone(), command: step.command.clone(), env }
+            let command = self.plan.software.around(&step.command, &self.sandbox.scratch);
+            Step { runtime: step.runtime.clone(), command, env }
         };
         self.spec.part().steps.iter().map(with_environment).collect()
     }

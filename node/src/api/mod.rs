@@ -10,6 +10,7 @@ mod jobs;
 mod logs;
 pub mod proofs;
 mod remote;
+mod requirements;
 mod seats;
 mod sites;
 mod status;

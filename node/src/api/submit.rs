@@ -11,9 +11,11 @@ use gridmoot_protocol::{
     codec,
     files::{Blob, Entry, Manifest, RelativePath, Source},
     ids::{BASE32, Label, SiteId, SiteName, User},
-    origin::{Destination, SiteReason, Submission, Submitted},
+    origin::{CAN_RUN_IT, Destination, SiteReason, Submission, Submitted},
     record::{Records, Table},
+    requirements::Requirements,
     resources::{CPUS, Resources},
+    share::describe_start,
     spec::{LEASE_SECONDS_DEFAULT, Layout, Part, Permitted, Runtime, Spec, Step},
     time::Timestamp,
 };
@@ -21,6 +23,7 @@ use gridmoot_protocol::{
 use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
+    requirements,
     status::{Job, Sighting},
     types::{Amount, Input, JobRequest, JobStatus, SiteVerdict},
 };
@@ -40,9 +43,10 @@ pub async fn submit(
 ) -> Result<Json<JobStatus>, ApiError> {
     check_room(&node)?;
     let destination = destination(&caller, &request)?;
-    let kept_home = kept_home(&node, &caller, &request).await;
+    let (requirements, untranslated) = requirements::of(&node, &request).await?;
+    let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
     let inputs = std::mem::take(&mut request.inputs);
-    let mut spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
+    let mut spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
     let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
         let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
@@ -75,7 +79,9 @@ pub async fn submit(
         let node = node.clone();
         blocking(move || first_with_key(&node, fresh)).await?
     };
-    job.status_at(&node, sighting).await.map(Json)
+    let mut status = job.status_at(&node, sighting).await?;
+    status.remarks.extend(untranslated);
+    Ok(Json(status))
 }
 
 /// Says where a job could run, without its inputs and without submitting it.
@@ -85,11 +91,26 @@ pub async fn check(
     JsonBody(request): JsonBody<JobRequest>,
 ) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
     check_room(&node)?;
-    let kept_home = kept_home(&node, &caller, &request).await;
-    let spec = spec(&node, &caller, request, kept_home.as_deref()).await?;
+    let (requirements, untranslated) = requirements::of(&node, &request).await?;
+    let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
+    let spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
     let most_jobs = node.settings().storage.max_jobs_per_user;
-    let reasons = node.engine.read(move |core| admit(core, &spec, most_jobs, kept_home.as_deref())).await?;
-    Ok(Json(reasons.into_iter().map(Into::into).collect()))
+    let prospects = move |core: &Core| {
+        let mut reasons = admit(core, &spec, most_jobs, kept_home.as_deref())?;
+        for SiteReason { site, reason, .. } in reasons.iter_mut().filter(|reason| reason.hopeful) {
+            let start = start_at(core, site, &spec).filter(|_| reason == CAN_RUN_IT);
+            start.iter().chain(&untranslated).for_each(|more| *reason += &format!("; {more}"));
+        }
+        Ok::<_, ApiError>(reasons)
+    };
+    Ok(Json(node.engine.read(prospects).await?.into_iter().map(Into::into).collect()))
+}
+
+fn start_at(core: &Core, site: &SiteName, spec: &Spec) -> Option<String> {
+    if *site == spec.owner.site {
+        return describe_start(&core.site.shares(), &spec.needs(), false);
+    }
+    describe_start(&core.directory.named(site)?.advert.as_ref()?.shares, &spec.needs(), true)
 }
 
 pub fn check_room(node: &Node) -> Result<(), ApiError> {
@@ -183,6 +204,7 @@ async fn spec(
     node: &Node,
     caller: &Caller,
     request: JobRequest,
+    requirements: Requirements,
     kept_home: Option<&str>,
 ) -> Result<Spec, ApiError> {
     let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
@@ -200,6 +222,7 @@ async fn spec(
             resources: resources(request.resources, layout.tasks)?,
             layout,
             share: request.queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default(),
+            requirements,
             steps: vec![Step { runtime: Runtime::Process, command: request.command, env: request.env }],
         }],
         time_seconds: request.time_seconds,

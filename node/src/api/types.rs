@@ -1,8 +1,9 @@
 //! The API's JSON. It is kept apart from the wire and store formats, so each can change alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use gridmoot_protocol::origin::{Counts, JobState};
+use gridmoot_protocol::requirements::Launcher;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +21,18 @@ pub struct JobRequest {
     pub env: BTreeMap<String, String>,
     /// `cpus`, `memory` in bytes, `gpus`, and whatever else sites define.
     pub resources: BTreeMap<String, Amount>,
+    pub gpu_model: Option<String>,
+    pub gpu_memory_bytes: Option<u64>,
+    pub scratch_bytes: Option<u64>,
+    /// Modules that the job loads itself, software that is loaded for it, and data sets.
+    pub modules: Vec<String>,
+    pub needs: Vec<String>,
+    pub data: Vec<String>,
+    /// In the words of this site's batch system, which its site file translates.
+    pub partitions: Vec<String>,
+    pub constraints: Vec<String>,
+    /// `srun` and `mpirun`, if the job calls them.
+    pub launchers: BTreeSet<Launcher>,
     /// The processes that share the CPUs equally, and the machines that they spread over.
     pub tasks: Option<u32>,
     pub nodes: Option<u32>,

@@ -1,13 +1,13 @@
 //! `check`: what gridmoot understood of a file.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
-    site::{Batch, Driver, Export, Manager, Share, SiteFile, Storage, System},
+    site::{Batch, Driver, Export, Manager, Share, SiteFile, Storage, System, Translations},
 };
-use gridmoot_protocol::share::Isolation;
+use gridmoot_protocol::{hardware::Hardware, share::Isolation};
 use serde_json::{Value, json};
 
 use super::{job_report, show::Fields, terminal};
@@ -36,6 +36,8 @@ fn site_json(site: &SiteFile) -> Value {
         "spool": site.spool,
         "storage": storage_json(&site.storage),
         "export": export_json(&site.export),
+        "partitions": translations_json(&site.translations.partitions),
+        "constraints": translations_json(&site.translations.constraints),
         "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
     })
 }
@@ -66,15 +68,16 @@ fn manager_json(manager: &Manager) -> Value {
         "defaults": share_json(&manager.defaults),
         "shares": Value::from_iter(manager.shares.iter().map(|(queue, share)| (queue.to_string(), share_json(share)))),
         "settings": driver_settings(manager),
+        "modules": modules_json(manager),
     })
 }
 
-fn share_json(Share { policy, expose, account, qos }: &Share) -> Value {
+fn share_json(Share { policy, expose, software, data, account, qos }: &Share) -> Value {
     let trusted = match &policy.isolation {
         Isolation::Trusted(users) => users.iter().map(ToString::to_string).collect(),
         _ => Vec::new(),
     };
-    json!({
+    let settings = json!({
         "lend_percent": policy.lend_percent,
         "users": strings(&policy.users),
         "isolation": policy.isolation.word(),
@@ -84,9 +87,34 @@ fn share_json(Share { policy, expose, account, qos }: &Share) -> Value {
         "expose": expose,
         "max_time_seconds": policy.max_seconds,
         "max_cpus": policy.max_cpus,
+        "software": software,
+        "data": Vec::from_iter(data.iter().map(|(name, path)| format!("{name} = {}", path.display()))),
         "account": account,
         "qos": qos,
+    });
+    let tables = [settings, hardware_json(&policy.provides.hardware)];
+    Value::Object(tables.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
+}
+
+fn hardware_json(hardware: &Hardware) -> Value {
+    json!({
+        "arch": hardware.arch,
+        "gpu_vendor": hardware.gpu_vendor,
+        "gpu_model": hardware.gpu_model,
+        "gpu_memory_bytes": hardware.gpu_memory_bytes,
+        "scratch_bytes": hardware.scratch_bytes,
+        "features": hardware.features,
     })
+}
+
+fn translations_json(table: &BTreeMap<String, Hardware>) -> Value {
+    table.iter().map(|(name, hardware)| (name, hardware_json(hardware))).collect()
+}
+
+fn modules_json(manager: &Manager) -> Value {
+    let Some(modules) = &manager.modules else { return json!({ "modules": false }) };
+    let aliases = Vec::from_iter(modules.aliases.iter().map(|(alias, module)| format!("{alias} = {module}")));
+    json!({ "module_init": modules.init, "module_path": modules.path, "aliases": aliases })
 }
 
 fn driver_settings(manager: &Manager) -> Value {
@@ -131,10 +159,17 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     add_settings(&mut fields, "", &storage_json(&site.storage));
     add_settings(&mut fields, "export ", &export_json(&site.export));
+    let Translations { partitions, constraints } = &site.translations;
+    for (kind, table) in [("partition", partitions), ("constraint", constraints)] {
+        for (name, hardware) in table {
+            add_settings(fields.add(kind, [name]), "  ", &hardware_json(hardware));
+        }
+    }
     fields.add("manager", site.managers.is_empty().then_some("none: the site only submits"));
     for manager in &site.managers {
         fields.add("manager", [format!("{} ({})", manager.name, manager.kind())]);
         add_settings(&mut fields, "  ", &driver_settings(manager));
+        add_settings(&mut fields, "  ", &modules_json(manager));
         let every_queue = manager.shares.is_empty().then(|| ("every queue".to_owned(), &manager.defaults));
         for (queue, share) in
             manager.shares.iter().map(|(queue, share)| (queue.to_string(), share)).chain(every_queue)

@@ -49,15 +49,6 @@ fn unsupported(job: &JobFile) -> Vec<String> {
     let varies = |input: &String| input.contains("{index}") || input.contains("{job}");
     let features = [
         (job.script.is_some(), "running a script as a batch job"),
-        (!job.modules.is_empty(), "modules"),
-        (!job.needs.is_empty(), "named software (--needs, or a runtime environment)"),
-        (!job.data.is_empty(), "named data sets"),
-        (
-            !job.partitions.is_empty() || !job.constraints.is_empty(),
-            "a scheduler's partitions and constraints",
-        ),
-        (job.gpu_model.is_some() || job.gpu_memory_bytes.is_some(), "a choice of GPU"),
-        (job.scratch_bytes.is_some(), "scratch space"),
         (job.tasks_per_node.is_some() && job.nodes.is_none(), "a limit on the tasks of each node"),
         (job.array_throttle.is_some(), "a limit on the elements that run at once"),
         (job.signal.is_some(), "a signal before the time limit"),

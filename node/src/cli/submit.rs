@@ -12,6 +12,7 @@ use gridmoot_protocol::{
     files::RelativePath,
     ids::{BASE32, ShareChoice, SiteName},
     index_set::IndexSet,
+    requirements::Launcher,
     resources::{CPUS, GPUS, MEMORY},
 };
 
@@ -43,6 +44,21 @@ pub struct JobOptions {
     /// GPUs
     #[arg(long, value_name = "N")]
     gpus: Option<Count>,
+    /// The model or vendor that the GPUs must be of, such as a100
+    #[arg(long, value_name = "NAME")]
+    gpu_model: Option<String>,
+    /// The least memory of each GPU
+    #[arg(long, value_name = "SIZE")]
+    gpu_memory: Option<Size>,
+    /// The least scratch space
+    #[arg(long, value_name = "SIZE")]
+    scratch: Option<Size>,
+    /// Software that the host must have, such as gcc/12; a module is loaded for the job (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    needs: Vec<String>,
+    /// A data set that the host must have; the job finds it at $GRIDMOOT_DATA_NAME (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    data: Vec<String>,
     /// Processes that the job starts itself, with srun or mpirun; they share the CPUs equally
     #[arg(long, alias = "ntasks", value_name = "N")]
     tasks: Option<Count>,
@@ -158,6 +174,7 @@ async fn submit_or_show(
     if !dry_run {
         let request = prepare(&client, &job, &directory, key).await?;
         let status = send(&client, &request).await?;
+        status.remarks.iter().for_each(|it| terminal::warn(format_args!("{it}")));
         return Ok(Some((client, status)));
     }
     let listing = Listing::gather(&directory, &job.inputs)?;
@@ -204,12 +221,25 @@ pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobSt
 
 fn request(job: &JobFile, directory: &Path, key: Option<String>) -> anyhow::Result<JobRequest> {
     let strings = |names: &[SiteName]| names.iter().map(ToString::to_string).collect();
+    let calls = job
+        .script
+        .iter()
+        .flat_map(|script| [(Launcher::Srun, script.calls_srun), (Launcher::Mpirun, script.calls_mpirun)]);
     Ok(JobRequest {
         key: Some(key.unwrap_or_else(|| BASE32.encode(&crate::random_bytes::<16>()))),
         name: job.name.clone(),
         command: job.command.clone(),
         env: job.env.clone(),
         resources: amounts(&job.resources),
+        gpu_model: job.gpu_model.clone(),
+        gpu_memory_bytes: job.gpu_memory_bytes,
+        scratch_bytes: job.scratch_bytes,
+        modules: job.modules.clone(),
+        needs: job.needs.clone(),
+        data: job.data.clone(),
+        partitions: job.partitions.clone(),
+        constraints: job.constraints.clone(),
+        launchers: calls.filter_map(|(launcher, called)| called.then_some(launcher)).collect(),
         tasks: job.tasks,
         nodes: job.nodes,
         queue: job.queue.as_ref().map(ToString::to_string),
@@ -271,6 +301,14 @@ impl JobOptions {
         job.time_seconds = self.time.map(Span::seconds).or(job.time_seconds);
         job.tasks = self.tasks.map(|count| count.0 as u32).or(job.tasks);
         job.nodes = self.nodes.map(|count| count.0 as u32).or(job.nodes);
+        job.gpu_model = self.gpu_model.or(job.gpu_model);
+        job.gpu_memory_bytes = self.gpu_memory.map(|size| size.0).or(job.gpu_memory_bytes);
+        job.scratch_bytes = self.scratch.map(|size| size.0).or(job.scratch_bytes);
+        job.needs.extend(self.needs);
+        job.data.extend(self.data);
+        if self.queue.is_some() {
+            job.partitions.clear();
+        }
         job.queue = self.queue.or(job.queue);
         job.rerunnable |= self.rerunnable;
         job.lease_seconds = self.lease.map(Span::seconds).or(job.lease_seconds);

@@ -1,6 +1,6 @@
 //! A batch system's queues and machines as its driver reads them, and the capacity that they make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gridmoot_config::site;
 use gridmoot_protocol::{
@@ -30,6 +30,8 @@ pub struct Queue {
     /// Whether a job can have several of a machine's CPUs.
     pub joins_cpus: bool,
     pub machines: Vec<Machine>,
+    /// Of all its GPUs. `None` stands for those whose model the batch system does not give.
+    pub gpu_models: BTreeSet<Option<String>>,
 }
 
 /// As one queue has it. Another queue may have it too, under the same name.
@@ -67,7 +69,15 @@ impl Machine {
 
 impl Queue {
     pub fn open(name: Label, machines: Vec<Machine>) -> Self {
-        Self { name, is_default: true, health: Health::Open, max_seconds: None, joins_cpus: true, machines }
+        Self {
+            name,
+            is_default: true,
+            health: Health::Open,
+            max_seconds: None,
+            joins_cpus: true,
+            machines,
+            gpu_models: BTreeSet::new(),
+        }
     }
 
     fn capacity(&self, environments_max: usize) -> QueueCapacity {
@@ -84,6 +94,7 @@ impl Queue {
             is_default: self.is_default,
             health,
             environments: environments::group(kinds, environments_max),
+            gpu_model: self.gpu_models.first().filter(|_| self.gpu_models.len() == 1).cloned().flatten(),
             max_seconds: self.max_seconds,
             idle: idle(self.machines.iter()),
         }

@@ -96,7 +96,6 @@ impl Local {
         let mut each = settings.resources.clone();
         each.quantities.set(CPUS, settings.slots.unwrap_or_else(machine_cpus));
         each.quantities.set(MEMORY, settings.memory.unwrap_or_else(most_of_the_memory));
-        each.attributes.entry("arch".parse()?).or_insert_with(|| std::env::consts::ARCH.to_owned());
         let locks = places.spool.join("gpus");
         let gpu_locks: Vec<_> =
             (0..each.quantities.get(GPUS)).map(|number| locks.join(number.to_string())).collect();

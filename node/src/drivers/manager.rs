@@ -93,14 +93,24 @@ impl Manager {
         lock(&self.attempts).line.expect(assignment.attempt, Instant::now());
         let setup = self.setup();
         let expose = setup.settings.share(&assignment.share.queue).expose.clone();
-        let confinement = Confinement { expose, hide: setup.hidden.clone() };
-        Plan { assignment, site, cache, confinement, gpu_locks: setup.traits.gpu_locks.clone(), limits }
+        let mut confinement = Confinement { expose, hide: setup.hidden.clone() };
+        let wanted = assignment.spec.peek().map(|spec| spec.needs().requirements).unwrap_or_default();
+        let software = setup.stock(&assignment.share.queue).supply(&wanted, &mut confinement);
+        Plan {
+            assignment,
+            site,
+            cache,
+            confinement,
+            software,
+            gpu_locks: setup.traits.gpu_locks.clone(),
+            limits,
+        }
     }
 
     pub fn submit(&self, assignment: &Assignment) {
         let spec = assignment.spec.peek().ok();
         let of_array = spec.as_ref().is_some_and(|spec| spec.indices().len() > 1);
-        let terms = Terms::of(assignment, spec.map(|spec| spec.owner));
+        let terms = Terms::of(assignment, spec.as_ref());
         lock(&self.attempts).line.join(assignment.attempt, terms, of_array, Instant::now());
         self.line_changed.notify_one();
     }

@@ -17,6 +17,7 @@ mod pbs;
 mod script;
 mod setup;
 mod slurm;
+mod software;
 mod submission;
 mod watched;
 

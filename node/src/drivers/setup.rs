@@ -1,17 +1,21 @@
 //! A manager's settings, with the driver and the policy that are made from them.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::ensure;
 use gridmoot_config::site::{self, Locator};
 use gridmoot_protocol::{
+    hardware::architecture,
     host::{ManagerPolicy, SharePolicy},
-    ids::UserName,
+    ids::{Label, UserName},
     share::Isolation,
 };
 use nix::unistd::{User, geteuid};
 
-use super::{Driver, Traits};
+use super::{
+    Driver, Traits,
+    software::{ModuleSystem, Stock},
+};
 use crate::{api::account_name, files::places::Places, site_dir::SiteDir};
 
 pub struct Setup {
@@ -21,6 +25,8 @@ pub struct Setup {
     /// What no job may see.
     pub(super) hidden: Vec<PathBuf>,
     pub(super) driver: Box<dyn Driver>,
+    stocks: BTreeMap<Label, Stock>,
+    default_stock: Stock,
 }
 
 impl Setup {
@@ -35,18 +41,55 @@ impl Setup {
         );
         let driver = super::start(settings, places, &hidden).await?;
         let traits = driver.traits();
-        let policy_of =
-            |share: &site::Share| SharePolicy { privileged: privileged.clone(), ..share.policy.clone() };
+        let (system, aliases) = match &settings.modules {
+            Some(modules) => (ModuleSystem::find(modules).await?.map(Arc::new), modules.aliases.clone()),
+            None => Default::default(),
+        };
+        let take_stock = |share| Stock::take(share, system.clone(), &aliases, &hidden);
+        let mut stocks = BTreeMap::new();
+        for (queue, share) in &settings.shares {
+            stocks.insert(queue.clone(), take_stock(share)?);
+        }
+        let default_stock =
+            if stocks.is_empty() { take_stock(&settings.defaults)? } else { Stock::default() };
+        let spool = rustix::fs::statvfs(&places.spool)?;
+        let policy_of = |share: &site::Share, stock: &Stock| {
+            let mut policy = SharePolicy { privileged: privileged.clone(), ..share.policy.clone() };
+            let provides = &mut policy.provides;
+            (provides.software, provides.data) = (stock.software.clone(), stock.data_sets().into());
+            provides.hardware.arch = Some(architecture_of(settings));
+            provides.hardware.scratch_bytes.get_or_insert(spool.f_bavail.saturating_mul(spool.f_frsize));
+            policy
+        };
         let policy = ManagerPolicy {
             name: settings.name.clone(),
             kind: settings.kind().to_string(),
             pack_for: traits.pack_for,
             spans_machines: traits.spans_machines,
-            shares: settings.shares.iter().map(|(queue, share)| (queue.clone(), policy_of(share))).collect(),
-            defaults: policy_of(&settings.defaults),
+            shares: settings
+                .shares
+                .iter()
+                .map(|(queue, share)| (queue.clone(), policy_of(share, &stocks[queue])))
+                .collect(),
+            defaults: policy_of(&settings.defaults, &default_stock),
         };
-        Ok(Self { policy, settings: settings.clone(), traits, hidden, driver })
+        Ok(Self { policy, settings: settings.clone(), traits, hidden, driver, stocks, default_stock })
     }
+
+    pub(super) fn stock(&self, queue: &Label) -> &Stock {
+        self.stocks.get(queue).unwrap_or(&self.default_stock)
+    }
+}
+
+/// Compute nodes run this very program as their runner, so they are of its architecture.
+fn architecture_of(settings: &site::Manager) -> String {
+    let stated = match &settings.driver {
+        site::Driver::Local(local) => {
+            local.resources.attributes.iter().find(|(name, _)| name.as_str() == "arch")
+        }
+        site::Driver::Batch(_) => None,
+    };
+    architecture(stated.map_or(std::env::consts::ARCH, |(_, arch)| arch))
 }
 
 /// A job under root's or the node's account, by whatever name, could read the site's key.

@@ -6,6 +6,7 @@ use gridmoot_protocol::{
     ids::{AttemptId, Label, User, UserName},
     resources::{CPUS, Quantities},
     share::per_machine,
+    spec::Spec,
     step::Assignment,
 };
 use gridmoot_runner::AttemptDirectory;
@@ -20,7 +21,7 @@ pub struct Submission {
     pub directories: Vec<AttemptDirectory>,
 }
 
-/// All that a batch system is told of an attempt. None of it is a user's text.
+/// All that a batch system is told of an attempt. Only the constraints are a user's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub queue: Label,
@@ -32,6 +33,8 @@ pub struct Terms {
     pub tasks: u32,
     pub machines: u32,
     pub seconds: Option<u64>,
+    /// Those of the site's own user that its site file does not translate. A guest has none.
+    pub constraints: Vec<String>,
 }
 
 /// A submission's name in the batch system: `gridmoot-JOB-ATTEMPT`, or `gridmoot-JOB-FIRST-LAST`
@@ -43,16 +46,20 @@ pub struct Tag {
 }
 
 impl Terms {
-    pub fn of(assignment: &Assignment, owner: Option<User>) -> Self {
+    pub fn of(assignment: &Assignment, spec: Option<&Spec>) -> Self {
+        let own = spec.filter(|_| !assignment.guest);
         Self {
             queue: assignment.share.queue.clone(),
-            owner,
+            owner: spec.map(|spec| spec.owner.clone()),
             guest: assignment.guest,
             account: assignment.account.clone(),
             grant: assignment.grant.clone(),
             tasks: assignment.tasks,
             machines: assignment.machines,
             seconds: assignment.allocation_seconds,
+            constraints: own
+                .map(|spec| spec.part().requirements.home_constraints.clone())
+                .unwrap_or_default(),
         }
     }
 
@@ -139,6 +146,7 @@ pub mod samples {
             tasks: 1,
             machines: 1,
             seconds: Some(29),
+            constraints: Vec::new(),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::{
     membership::Member,
     message::{Award, Request, ToOrigin},
     outcome::{PACK_MAX, Report},
-    share::{self, Isolation, Share},
+    share::{self, Isolation, Misfit, Share},
     spec::{Needs, Spec},
     step::{Assignment, Step},
     time::Now,
@@ -35,7 +35,14 @@ impl Host {
         if self.controls.bans(&needs.owner) {
             return Some(format!("its admin has banned {}", needs.owner));
         }
-        let shares = share::fitting(self.managers.values().flat_map(|manager| &manager.shares), needs, guest);
+        let all = || self.managers.values().flat_map(|manager| &manager.shares);
+        // A long catalogue is advertised as a filter, which may claim too much.
+        if all().all(|share| share.may_fit(needs, guest).is_err()) {
+            let mut misfits = all().filter_map(|share| share.may_fit(needs, guest).err());
+            let lack = misfits.find(|misfit| matches!(misfit, Misfit::Software(_) | Misfit::Data(_)));
+            return lack.map(|misfit| format!("it {misfit}"));
+        }
+        let shares = share::fitting(all(), needs, guest);
         let has_none = |share: &Share| {
             let policy = self.managers[&share.name.manager].policy_of(&share.name.queue);
             self.accounts.choose(policy, &needs.owner, guest, &self.held) == Err(NoAccount::Never)

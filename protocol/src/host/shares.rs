@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     ids::{Label, ShareName, User, UserName, Users},
     outcome::brief,
+    requirements::Provisions,
     resources::Quantities,
     share::{Environment, Health, Isolation, Share},
     step::Assignment,
@@ -36,6 +37,7 @@ pub struct SharePolicy {
     pub privileged: Vec<UserName>,
     pub max_seconds: Option<u64>,
     pub max_cpus: Option<u64>,
+    pub provides: Provisions,
 }
 
 impl Default for SharePolicy {
@@ -49,6 +51,7 @@ impl Default for SharePolicy {
             privileged: Vec::new(),
             max_seconds: None,
             max_cpus: None,
+            provides: Provisions::default(),
         }
     }
 }
@@ -71,6 +74,8 @@ pub struct QueueCapacity {
     pub is_default: bool,
     pub health: Health,
     pub environments: Vec<Environment>,
+    /// Only if all its GPUs are of one.
+    pub gpu_model: Option<String>,
     pub max_seconds: Option<u64>,
     pub idle: Option<Quantities>,
 }
@@ -135,9 +140,18 @@ impl Manager {
                 )))
             }
         };
+        let mut provides = policy.provides.clone();
+        provides.hardware.gpu_model = provides.hardware.gpu_model.or_else(|| found?.gpu_model.clone());
+        let mut environments = found.map(|found| found.environments.clone()).unwrap_or_default();
+        if let Some(arch) = &provides.hardware.arch {
+            for environment in &mut environments {
+                environment.each.attributes.insert("arch".parse().expect("a plain word"), arch.clone());
+            }
+        }
         Share {
             kind: self.policy.kind.clone(),
-            environments: found.map(|found| found.environments.clone()).unwrap_or_default(),
+            environments,
+            provides,
             max_seconds: found
                 .and_then(|found| found.max_seconds)
                 .into_iter()

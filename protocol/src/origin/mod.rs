@@ -16,7 +16,7 @@ use std::{
 pub use records::{
     Archive, AwardsMade, Destination, Element, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
 };
-pub use view::{Counts, JobState, JobView, SiteReason};
+pub use view::{CAN_RUN_IT, Counts, JobState, JobView, SiteReason};
 
 use self::{demand::Demand, job::Job, recovery::Recovery};
 use crate::{

@@ -16,6 +16,9 @@ use crate::{
     time::describe_seconds,
 };
 
+/// The prospect of a site that is open to a new job.
+pub const CAN_RUN_IT: &str = "can run it";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
@@ -192,7 +195,7 @@ impl Origin {
 
     /// Each site's prospects for a new job: an error if none could run it even when up and idle.
     pub fn check_feasible(&self, spec: &Spec) -> Result<Vec<SiteReason>, Vec<SiteReason>> {
-        let reasons = self.reasons(&spec.needs(), &spec.permitted, |_| "can run it".to_owned());
+        let reasons = self.reasons(&spec.needs(), &spec.permitted, |_| CAN_RUN_IT.to_owned());
         if reasons.iter().any(|reason| reason.hopeful) { Ok(reasons) } else { Err(reasons) }
     }
 

@@ -7,6 +7,7 @@ mod ids;
 mod index_set;
 mod membership;
 mod memory;
+mod requirements;
 mod samples;
 mod share;
 mod signed;

@@ -58,6 +58,7 @@ pub fn spec() -> Spec {
             resources: resources(&[(CPUS, 1)]),
             layout: Default::default(),
             share: Default::default(),
+            requirements: Default::default(),
             steps: vec![step],
         }],
         time_seconds: None,

@@ -12,7 +12,7 @@ const GUEST: bool = true;
 const OWN: bool = false;
 
 /// 40 CPUs and 3 GPUs in all.
-fn share(lend_percent: u8) -> Share {
+pub fn share(lend_percent: u8) -> Share {
     Share {
         name: ShareName { queue: "short".parse().unwrap(), manager: "slurm".parse().unwrap() },
         kind: "slurm".into(),
@@ -20,6 +20,7 @@ fn share(lend_percent: u8) -> Share {
             Environment { machines: 1, each: resources(&[(CPUS, 32), (MEMORY, 128 * GIB), (GPUS, 3)]) },
             Environment { machines: 2, each: resources(&[(CPUS, 4), (MEMORY, 8 * GIB)]) },
         ],
+        provides: Default::default(),
         max_seconds: Some(3600),
         max_cpus: None,
         spans_machines: false,

@@ -98,6 +98,7 @@ impl Node {
             is_default: true,
             health: Health::Open,
             environments: vec![Environment { machines: 1, each }],
+            gpu_model: None,
             max_seconds: None,
             idle: idle.clone(),
         };

@@ -28,12 +28,15 @@ pub fn queues(listing: &str) -> anyhow::Result<Vec<Queue>> {
             max_seconds: clock_seconds(time),
             ..Queue::open(name, Vec::new())
         });
-        queue.machines.push(machine(rest).with_context(unreadable)?);
+        let (machine, gres) = machine(rest).with_context(unreadable)?;
+        queue.machines.push(machine);
+        queue.gpu_models.extend(gpu_kinds(gres).into_iter().map(|(model, _)| model));
     }
     Ok(queues.into_values().collect())
 }
 
-fn machine(fields: &[&str]) -> Option<Machine> {
+/// With its list of generic resources.
+fn machine<'a>(fields: &[&'a str]) -> Option<(Machine, &'a str)> {
     let &[state, cpus, memory, memory_used, gres, gres_used, name] = fields.first_chunk()?;
     let counts = cpus.split('/').map(|count| count.parse().ok()).collect::<Option<Vec<u64>>>()?;
     let &[_allocated, idle_cpus, _other, cpus] = counts.first_chunk()?;
@@ -45,22 +48,39 @@ fn machine(fields: &[&str]) -> Option<Machine> {
     // `~` and `#` mark machines that power up on demand; other marks mean that it takes no work.
     let state = state.trim_end_matches(['~', '#', '+', '-']);
     let in_service = matches!(state, "idle" | "mixed" | "allocated" | "completing" | "planned");
-    Some(Machine::shared(name, amounts(cpus, memory, gpus(gres)), idle, in_service))
+    Some((Machine::shared(name, amounts(cpus, memory, gpus(gres)), idle, in_service), gres))
 }
 
-/// Counts the GPUs in a list such as `gpu:a100:4(S:0,1),gpu:2,mps:400`.
 fn gpus(gres: &str) -> u64 {
+    gpu_kinds(gres).iter().map(|(_, count)| count).sum()
+}
+
+/// Each model and its count in a list such as `gpu:a100:4(S:0,1),gpu:2,mps:400`.
+fn gpu_kinds(gres: &str) -> Vec<(Option<String>, u64)> {
     let outside_brackets: String = gres.split(['(', ')']).step_by(2).collect();
-    let counts = outside_brackets
-        .split(',')
-        .filter_map(|item| item.strip_prefix("gpu:")?.rsplit(':').next()?.parse::<u64>().ok());
-    counts.sum()
+    let kind = |item: &str| {
+        let mut fields = item.strip_prefix("gpu:")?.split(':');
+        let count = fields.next_back()?.parse().ok()?;
+        Some((fields.next().map(str::to_lowercase), count))
+    };
+    outside_brackets.split(',').filter_map(kind).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::drivers::inventory::Inventory;
+
+    #[test]
+    fn a_partition_has_a_gpu_model_only_if_all_its_gpus_are_of_it() {
+        let model = |lists: [&str; 2]| {
+            let listing = lists.map(|gres| format!("p|up|infinite|idle|0/1/0/1|9|0|{gres}||n|\n")).concat();
+            let found = Inventory { queues: queues(&listing).unwrap() }.capacity("slurm".parse().unwrap());
+            found.queues[0].gpu_model.clone()
+        };
+        assert_eq!(model(["gpu:A100:4(S:0,1)", "(null)"]).as_deref(), Some("a100"));
+        assert_eq!([model(["gpu:a100:4", "gpu:v100:2"]), model(["gpu:a100:4", "gpu:2"])], [None, None]);
+    }
 
     #[test]
     fn like_machines_are_grouped_and_drained_ones_are_not_idle() {

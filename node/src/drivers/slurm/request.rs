@@ -24,6 +24,9 @@ pub fn sbatch(Order { submission, share, launcher }: Order, memory_per_cpu: bool
     options.extend(memory_option(each.get(MEMORY), each.get(CPUS), memory_per_cpu));
     options.extend((each.get(GPUS) > 0).then(|| format!("--gres=gpu:{}", each.get(GPUS))));
     options.extend(terms.seconds.map(|seconds| format!("--time={}", seconds.div_ceil(60).max(1))));
+    options.extend(
+        (!terms.constraints.is_empty()).then(|| format!("--constraint={}", terms.constraints.join("&"))),
+    );
     options.extend(share.qos.iter().map(|qos| format!("--qos={qos}")));
     options.extend(share.account.iter().map(|account| format!("--account={account}")));
     options.extend(terms.guest.then(|| format!("--nice={GUEST_NICE}")));
@@ -49,6 +52,13 @@ fn memory_option(bytes: u64, cpus: u64, per_cpu: bool) -> Option<String> {
 mod tests {
     use super::*;
     use crate::drivers::submission::{Terms, samples::*};
+
+    #[test]
+    fn constraints_that_stay_at_home_are_passed_on() {
+        let job = submission(1, Terms { constraints: vec!["ib".into(), "skylake".into()], ..terms() });
+        let options = Order::rendered(&job, |order| sbatch(order, false)).arguments;
+        assert!(options.contains(&"--constraint=ib&skylake".to_owned()), "{options:?}");
+    }
 
     #[test]
     fn tasks_over_machines_ask_for_each_machines_part() {

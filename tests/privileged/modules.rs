@@ -1,0 +1,50 @@
+//! Jobs that use this machine's real module system, which the node finds by itself.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use gridmoot_testbed::{Bed, cluster::Cluster};
+
+/// Installs two versions of a program with a module each, and returns the manager's settings.
+fn install_tool(bed: &Bed) -> String {
+    fs::create_dir_all(bed.path("modules/Tool")).unwrap();
+    for version in ["1.9-foss", "2.0-foss"] {
+        let programs = bed.path("shared").join(version);
+        fs::create_dir(&programs).unwrap();
+        fs::write(programs.join("tool"), format!("#!/bin/sh\necho {version}")).unwrap();
+        fs::set_permissions(programs.join("tool"), fs::Permissions::from_mode(0o755)).unwrap();
+        let modulefile = format!("#%Module\nprepend-path PATH {}\n", programs.display());
+        fs::write(bed.path("modules/Tool").join(version), modulefile).unwrap();
+    }
+    fs::write(bed.path("modules/broken"), "#%Module\nerror {no licence}\n").unwrap();
+    format!("module_path = {:?}\naliases = {{ 'old/1' = 'Tool/1.9-foss' }}", bed.path("modules"))
+}
+
+#[test]
+fn modules_are_loaded_by_alias_and_by_version_with_a_sandbox_and_without() {
+    for isolation in ["", "isolation = 'trusted'\ntrusted_users = 'root@home'"] {
+        let bed = Bed::default();
+        let settings = format!("{isolation}\n{}", install_tool(&bed));
+        let home = bed.site("home").slots(1).manager_setting(&settings).start();
+        assert_eq!(home.cli("run --needs tool -- tool").ok(), "2.0-foss");
+        assert_eq!(home.cli("run --needs tool/1 -- tool").ok(), "1.9-foss");
+        home.write("job.sh", "set -eu\nmodule purge\ncommand -v tool || true\nmodule load old/1\ntool");
+        for shell in ["bash", "bash -l", "sh"] {
+            assert_eq!(
+                home.cli(&format!("run --needs tool --input job.sh -- {shell} job.sh")).ok(),
+                "1.9-foss"
+            );
+        }
+        home.run("--needs broken", "true").complains(&["cannot load the module broken"]);
+    }
+}
+
+#[test]
+fn a_job_finds_its_module_on_a_slurm_host() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 1);
+    let (home, _away) = crate::slurm::pair(&bed, &slurm, &install_tool(&bed));
+    assert_eq!(
+        home.run("--needs old/1", "tool; module purge; module load Tool; tool").ok(),
+        "1.9-foss\n2.0-foss"
+    );
+}
