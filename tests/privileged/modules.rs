@@ -21,9 +21,11 @@ fn install_tool(bed: &Bed) -> String {
 
 #[test]
 fn modules_are_loaded_by_alias_and_by_version_with_a_sandbox_and_without() {
-    for isolation in ["", "isolation = 'trusted'\ntrusted_users = 'root@home'"] {
+    for isolation in
+        ["", "[[manager.share]]\nqueue = 'open'\nisolation = 'trusted'\ntrusted_users = 'root@home'"]
+    {
         let bed = Bed::default();
-        let settings = format!("{isolation}\n{}", install_tool(&bed));
+        let settings = format!("{}\n{isolation}", install_tool(&bed));
         let home = bed.site("home").slots(1).manager_setting(&settings).start();
         assert_eq!(home.cli("run --needs tool -- tool").ok(), "2.0-foss");
         assert_eq!(home.cli("run --needs tool/1 -- tool").ok(), "1.9-foss");

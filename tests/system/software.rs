@@ -62,6 +62,18 @@ fn a_module_is_offered_only_once_the_sandbox_shows_its_software() {
 }
 
 #[test]
+fn a_host_turns_away_what_its_shortened_list_wrongly_claims() {
+    let bed = Bed::default();
+    let names = Vec::from_iter((0..60_000).map(|number| format!("tool{number}")));
+    let (home, _away) = bare_and_stocked(&bed, &format!("software = {names:?}"));
+    assert_eq!(home.run("--needs tool59999", "echo $GRIDMOOT_SITE").ok(), "away");
+    let is_claimed = |name: &String| post(&home, "jobs/check", &format!(r#""needs": ["{name}"]"#)).is_array();
+    let claimed = (0..100).map(|number| format!("other{number}")).find(is_claimed).unwrap();
+    let job = home.submit(&format!("--needs {claimed}"), "true");
+    home.await_word(&job, &format!("turns the job away: it has no module or software named {claimed}"));
+}
+
+#[test]
 fn a_data_set_is_shown_read_only_to_the_jobs_that_name_it() {
     let bed = Bed::default();
     write(&bed, "genome/chr1", "ACGT");

@@ -142,3 +142,22 @@ fn a_missing_setting_is_named() {
     assert_refused(site("site = 'north'"), 1, "`listen`");
     assert_refused(site(format!("{HEAD}[[manager]]\nlend = 5")), 3, "`kind`");
 }
+
+#[test]
+fn mistakes_about_software_and_hardware_are_named() {
+    for (settings, complaint) in [
+        ("aliases = { 'a b' = 'gcc' }", "\"a b\" is not the name of a module"),
+        ("aliases = { R = 'R/4', r = 'R/3' }", "the alias r is set twice"),
+        ("modules = false\nmodule_path = '/apps'", "with modules = false"),
+        ("data = { genome = 'ref' }", "must be an absolute path"),
+        ("data = { a-b = '/a', A_B = '/b' }", "would both be GRIDMOOT_DATA_A_B"),
+        ("[constraints]\nib = 'yes'", "{} for any machine"),
+        ("[partitions]\ngpu = { model = 'a100' }", "unknown setting `model`"),
+    ] {
+        let text = format!("site = 'a'\nlisten = '127.0.0.1:1'\n[[manager]]\nkind = 'slurm'\n{settings}");
+        let source =
+            gridmoot_config::source::Source::from_bytes("site.toml".into(), text.as_bytes()).unwrap();
+        let error = SiteFile::parse(&source).unwrap_err().to_string();
+        assert!(error.starts_with("site.toml:") && error.contains(complaint), "{error}");
+    }
+}

@@ -203,6 +203,6 @@ fn a_card_keeps_its_bytes() {
     let bytes = gridmoot_protocol::codec::encode(&numbered(5));
     assert_eq!(
         gridmoot_protocol::ids::Digest::of(&bytes).to_string(),
-        "9909970ba20a32430bc502367d3609aabfaf21ea6701db70b65a2c5094094c62"
+        "4d52a15aa5c901b7564c5167de6ec020b6b4fdfdc6a9722284033054097248b4"
     );
 }

@@ -15,7 +15,8 @@ gridmoot_command=("$@")
 set --
 . "$gridmoot_init" >&2
 export -f module || exit
-export BASH_ENV=$gridmoot_init
+export BASH_ENV=$MODULESHOME/init/bash
+[[ -f $BASH_ENV ]] || BASH_ENV=$gridmoot_init
 for gridmoot_module in $gridmoot_loads; do
     module load "$gridmoot_module" >&2 || { echo "gridmoot: cannot load the module $gridmoot_module" >&2; exit 1; }
 done
