@@ -15,5 +15,6 @@ mod messages;
 mod placement;
 mod scripts;
 mod silence;
+mod software;
 mod storage;
 mod workflows;

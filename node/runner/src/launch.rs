@@ -64,6 +64,7 @@ impl Place<'_> {
             launch.files.push((path, script.text.clone()));
         }
         launch.command.extend(step.command.clone());
+        launch.command = self.plan.software.around(&launch.command, self.scratch);
         launch.env.extend(self.gpu_variables.clone());
         launch.env.extend([
             ("GRIDMOOT_JOB_ID".to_owned(), assignment.attempt.job.to_string()),

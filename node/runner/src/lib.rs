@@ -21,6 +21,7 @@ mod processes;
 mod run;
 mod sandbox;
 mod seal;
+mod software;
 mod stamp;
 mod streams;
 mod supervisor;
@@ -29,7 +30,8 @@ mod workspace;
 
 pub use directory::AttemptDirectory;
 pub use errand::{Answer, Errand, Reply, Request, serve_as};
-pub use plan::{Confinement, Limits, Plan};
+pub use plan::{Confinement, JOB_PATH, Limits, Plan};
 pub use run::{probe, run};
 pub use seal::{Pulse, Sealing};
+pub use software::{Modules, Software};
 pub use workspace::remove_tree;

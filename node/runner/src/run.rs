@@ -106,6 +106,9 @@ impl<'a> Lane<'a> {
         spec: &'a Spec,
         signals: SignalFd,
     ) -> anyhow::Result<Self> {
+        if let Some(lost) = &plan.software.lost {
+            anyhow::bail!("it no longer has {lost}");
+        }
         let grant = &plan.assignment.grant;
         if let Some(tenancy) = plan.assignment.tenancy {
             wipe::files_from_before(tenancy, &directory.0)

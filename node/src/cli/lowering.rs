@@ -57,15 +57,6 @@ fn unsupported(job: &JobFile) -> Vec<String> {
             job.is_tied_to_its_directory(),
             "a run in place: name the files that it reads with --input, or say --anywhere if there are none",
         ),
-        (!job.modules.is_empty(), "modules"),
-        (!job.needs.is_empty(), "named software (--needs, or a runtime environment)"),
-        (!job.data.is_empty(), "named data sets"),
-        (
-            !job.partitions.is_empty() || !job.constraints.is_empty(),
-            "a scheduler's partitions and constraints",
-        ),
-        (job.gpu_model.is_some() || job.gpu_memory_bytes.is_some(), "a choice of GPU"),
-        (job.scratch_bytes.is_some(), "scratch space"),
         (job.tasks_per_node.is_some() && job.nodes.is_none(), "a limit on the tasks of each node"),
         (
             job.dialect != Dialect::Native && job.inputs.iter().any(|input| input.contains("{job}"))

@@ -8,6 +8,7 @@ mod ids;
 mod index_set;
 mod membership;
 mod memory;
+mod requirements;
 mod samples;
 mod share;
 mod signed;
