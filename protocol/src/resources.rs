@@ -11,6 +11,8 @@ pub const CPUS: &str = "cpus";
 /// In bytes.
 pub const MEMORY: &str = "memory";
 pub const GPUS: &str = "gpus";
+/// An attribute of a machine whose CPUs are allotted only so many at a time.
+pub const CPU_STEP: &str = "cpu_step";
 
 /// What a job asks of one machine, or what one machine has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use crate::{
     hardware::Shortfall,
     ids::{Label, ShareChoice, ShareName, User, Users},
     requirements::Provisions,
-    resources::{CPUS, MEMORY, Quantities, Resources, describe},
+    resources::{CPU_STEP, CPUS, MEMORY, Quantities, Resources, describe},
     spec::{Layout, Needs},
     time::describe_seconds,
 };
@@ -292,6 +292,12 @@ impl Environment {
             return Err(Misfit::Machines { asked: machines, most: self.machines });
         }
         let mut grant = wanted.quantities.clone();
+        let step = self.each.attributes.iter().find(|(name, _)| name.as_str() == CPU_STEP);
+        if let Some(step @ 2..) = step.and_then(|(_, step)| step.parse::<u64>().ok()) {
+            let on_each =
+                per_machine(&grant, layout.tasks, machines).get(CPUS).div_ceil(step).saturating_mul(step);
+            grant.set(CPUS, on_each.saturating_mul(machines.into()));
+        }
         if grant.get(MEMORY) == 0 {
             grant.set(MEMORY, memory_for(grant.get(CPUS), has));
         }

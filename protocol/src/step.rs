@@ -74,6 +74,12 @@ pub enum OriginEvent {
         job: JobId,
         outcome: Result<Signed<Spec>, CollectError>,
     },
+    /// A new rule of the site covers the job. Its spec is signed anew, for no other site.
+    KeepHome {
+        job: JobId,
+        spec: Signed<Spec>,
+        rule: String,
+    },
     /// With a note for each output that had to land beside its name.
     Landed {
         attempt: AttemptId,

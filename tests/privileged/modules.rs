@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use gridmoot_testbed::{Bed, cluster::Cluster};
+use gridmoot_testbed::{Bed, cluster::{Cluster, System}};
 
 /// Installs two versions of a program with a module each, and returns the manager's settings.
 fn install_tool(bed: &Bed) -> String {
@@ -49,4 +49,32 @@ fn a_job_finds_its_module_on_a_slurm_host() {
         home.run("--needs old/1", "tool; module purge; module load Tool; tool").ok(),
         "1.9-foss\n2.0-foss"
     );
+}
+
+#[test]
+fn one_slurm_array_script_gives_the_same_on_slurm_htcondor_and_local_and_avoids_a_site_without_its_module() {
+    let bed = Bed::default();
+    let clusters = [System::Slurm, System::HtCondor].map(|system| Cluster::start(&bed, system, &format!("the{}", system.kind()), 2, ""));
+    let (home, settings) = (bed.site("home").slots(4).start(), install_tool(&bed));
+    let hosts = clusters.each_ref().map(|cluster| cluster.host(bed.site(cluster.system.kind()), &settings));
+    let local = bed.site("local").slots(2).manager_setting(&settings).start();
+    bed.await_mesh(&[&home, &hosts[0], &hosts[1], &local]);
+    ["2", "5", "8"].iter().for_each(|index| home.write(&format!("in/{index}"), format!("input {index}\n")));
+    home.write(
+        "job.sh",
+        "#!/bin/bash\n#SBATCH --array=2-8:3%2 --mem=50M -t 2 -o %x-%a.log\n#MOOT --input in/{index}\n\
+         module load old/1\nsrun tool\nsrun cat in/$SLURM_ARRAY_TASK_ID\n\
+         echo $SLURM_ARRAY_TASK_COUNT $SLURM_NTASKS $SLURM_CPUS_PER_TASK\n",
+    );
+    home.cli("submit --site home job.sh").complains(&["has no module or software named old/1"]);
+    let jobs = ["slurm", "htcondor", "local"].map(|site| {
+        (site, home.cli(&format!("submit --name {site} --site home,{site} job.sh")).ok())
+    });
+    for (site, job) in jobs {
+        home.wait(&job).ok();
+        assert_eq!(home.status(&job)["sites"][site], 3);
+        for index in [2, 5, 8] {
+            assert_eq!(home.read(&format!("{site}-{index}.log")), format!("1.9-foss\ninput {index}\n3 1 1\n"));
+        }
+    }
 }

@@ -217,3 +217,16 @@ fn of_the_jobs_that_a_controller_forgets_a_queued_one_runs_once_and_a_running_on
     assert_eq!(home.await_state(&running, "failed")["exit_code"], 125);
     bed.assert_each_started_once(2);
 }
+
+#[test]
+fn where_slurm_gives_whole_machines_a_guest_counts_as_one() {
+    let bed = Bed::default();
+    let slurm = Cluster::slurm(&bed, "cluster", 4);
+    slurm.shell("scontrol update PartitionName=short OverSubscribe=EXCLUSIVE").ok();
+    let (home, away) = pair(&bed, &slurm, "");
+    home.run("--queue short", "true").ok();
+    assert_eq!(away.cli("audit --json").json()[0]["resources"]["cpus"], 4);
+    away.edit_settings(|text| text.replace("lend = 100", "lend = 50"));
+    away.cli("reload").ok();
+    await_that("its advert", || home.run("--dry-run --queue short", "true").stderr.contains("lends at most 2 CPUs"));
+}

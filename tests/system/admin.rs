@@ -220,3 +220,36 @@ fn a_site_that_restarts_before_its_death_is_noticed_is_still_heard() {
         away.cli("resume").ok();
     }
 }
+
+#[test]
+fn a_new_rule_on_what_may_leave_covers_the_jobs_that_wait() {
+    let bed = Bed::default();
+    let (home, away) = (bed.site("home").slots(1).start(), bed.site("away").slots(2).start());
+    [&home, &away].iter().for_each(|site| _ = site.cli("drain").ok());
+    bed.await_mesh(&[&home, &away]);
+    home.write("secret", "");
+    let [free, bound, public] = ["--input secret", "--input secret --site away", "--site away"]
+        .map(|options| home.submit(options, &bed.mark_start()));
+    home.edit_settings(|text| format!("export.except_paths = [{:?}]\n{text}", home.work.join("secret")));
+    home.cli("reload").ok();
+    away.cli("resume").ok();
+    home.wait(&public).ok();
+    assert!(home.wait(&bound).exits(1).stderr.contains("may not leave this site"));
+    home.cli("resume").ok();
+    home.wait(&free).ok();
+    assert_eq!(bed.start_sites(), ["away", "home"]);
+}
+
+#[test]
+fn a_share_that_guests_cannot_use_lends_them_nothing_more() {
+    let bed = Bed::default();
+    let shares = "[[manager.share]]\nqueue = 'short'\n[[manager.share]]\nqueue = 'long'\n\
+                  [[manager.share]]\nqueue = 'debug'\nlend = 100\nusers = ['away']";
+    let home = bed.site("home").slots(0).start();
+    let away = bed.site("away").slots(4).lend(50).manager_setting(shares).start();
+    bed.await_mesh(&[&home, &away]);
+    let job = home.submit("--array 1-4", &bed.hold_at("go"));
+    bed.await_starts(2);
+    away.run("--site away --cpus 2", "true").ok();
+    assert_eq!(home.status(&job)["elements"]["waiting"], 2);
+}

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::Arc,
     time::SystemTime,
 };
@@ -31,9 +32,10 @@ use super::{
 };
 use crate::{
     blocking,
-    daemon::{Core, Node},
+    daemon::{Core, Node, export},
 };
 
+const SOURCES_BYTES_MAX: usize = 32 << 20;
 const REASONS_SHOWN_MAX: usize = 20;
 
 /// Answers only once the job and its inputs are safe from a power cut.
@@ -63,7 +65,10 @@ pub async fn submit(
             "the job's command, variables and names are over 512 KiB: put the bulk in an input file",
         )
     })?;
-    let submitted = Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs };
+    if sources.iter().flatten().map(|path| path.as_os_str().len() + 4).sum::<usize>() > SOURCES_BYTES_MAX {
+        return Err(ApiError::invalid("the inputs' names are over 32 MiB: name their directory"));
+    }
+    let submitted = Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs, sources };
     let fresh = Job { id: spec.id(node.identity.me.id), spec, submitted };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
@@ -167,14 +172,12 @@ async fn kept_home(node: &Node, caller: &Caller, request: &JobRequest) -> Option
     if settings.export == Default::default() {
         return None;
     }
-    let sources = (request.inputs.is_empty() || !request.sources.is_empty()).then(|| request.sources.clone());
-    let user = caller.name.clone();
-    blocking(move || {
-        settings
-            .export
-            .objection(&user, sources.as_deref(), |path| path.canonicalize().unwrap_or(path.to_owned()))
-    })
-    .await
+    let (sources, user) = (sources(request), caller.name.clone());
+    blocking(move || export::objection(&settings, &user, sources.as_deref())).await
+}
+
+fn sources(request: &JobRequest) -> Option<Vec<PathBuf>> {
+    (request.inputs.is_empty() || !request.sources.is_empty()).then(|| request.sources.clone())
 }
 
 /// The job that a repeated key stands for. Another job's result must not pass for this one's.

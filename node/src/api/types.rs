@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gridmoot_protocol::requirements::Launcher;
 pub use gridmoot_protocol::{
     origin::{Counts, JobState},
     script::{Scheduler, Signal, Streams},
 };
-use gridmoot_protocol::requirements::Launcher;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

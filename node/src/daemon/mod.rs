@@ -4,6 +4,7 @@ mod core;
 pub mod disk;
 mod effects;
 mod engine;
+pub mod export;
 mod homecoming;
 mod hosting;
 mod inheriting;
@@ -128,6 +129,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         inheriting: Default::default(),
     });
     inbox.start(core, node.clone())?;
+    export::review_jobs(&node).await;
     disk::look(&node).await;
     for manager in managers.values() {
         manager.clone().watch(node.clone()).await;

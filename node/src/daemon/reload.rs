@@ -76,6 +76,7 @@ pub async fn reload(node: &Arc<Node>) -> anyhow::Result<()> {
     for manager in added.await? {
         manager.watch(node.clone()).await;
     }
+    super::export::review_jobs(node).await;
     node.janitor.wake();
     tracing::info!("the site file has been read again");
     Ok(())

@@ -113,10 +113,28 @@ impl Inventory {
         }
         let mut total = Quantities::default();
         machines.values().for_each(|machine| total.add(&machine.has.quantities, 1));
+        let mut served: BTreeMap<&str, BTreeSet<Label>> = BTreeMap::new();
+        for queue in &self.queues {
+            queue
+                .machines
+                .iter()
+                .for_each(|machine| _ = served.entry(&machine.name).or_default().insert(queue.name.clone()));
+        }
+        let mut groups: BTreeMap<_, Quantities> = BTreeMap::new();
+        served.into_iter().for_each(|(name, queues)| {
+            groups.entry(queues).or_default().add(&machines[name].has.quantities, 1)
+        });
         let (fewest, most) = ENVIRONMENTS_IN_A_QUEUE;
         let environments_max = (ENVIRONMENTS_MAX / self.queues.len().max(1)).clamp(fewest, most);
         let queues = self.queues.iter().map(|queue| queue.capacity(environments_max)).collect();
-        Capacity { manager, health: Health::Open, queues, total, idle: idle(machines.into_values()) }
+        Capacity {
+            manager,
+            health: Health::Open,
+            queues,
+            total,
+            machines: groups,
+            idle: idle(machines.into_values()),
+        }
     }
 }
 

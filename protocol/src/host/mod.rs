@@ -3,6 +3,7 @@
 mod accounts;
 mod admission;
 mod attempt;
+mod lending;
 mod market;
 mod memory;
 mod room;
@@ -188,7 +189,9 @@ impl Host {
 
     fn describe_shares(&mut self) {
         for manager in self.managers.values_mut() {
-            manager.describe(|share| self.controls.drain_of(share).or(self.shortage.as_ref()).cloned());
+            manager.describe(&self.me.name, |share| {
+                self.controls.drain_of(share).or(self.shortage.as_ref()).cloned()
+            });
         }
         self.market.stir();
     }

@@ -1,6 +1,6 @@
 //! How much of each share is left. Queues may have machines in common, so their manager counts too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{market::Hold, shares::Manager};
 use crate::{
@@ -58,6 +58,8 @@ pub(super) struct Rooms<'a> {
     pub managers: &'a BTreeMap<Label, Manager>,
     in_managers: BTreeMap<&'a Label, Left>,
     in_shares: BTreeMap<&'a ShareName, Left>,
+    /// By manager, and the queues whose guests count against it.
+    unlent: Vec<(&'a Label, &'a BTreeSet<Label>, Quantities)>,
 }
 
 struct Left {
@@ -112,10 +114,11 @@ impl<'a> Rooms<'a> {
         held: &Held,
         holds: impl Iterator<Item = (&'b Hold, bool)>,
     ) -> Self {
-        let mut rooms = Self { managers, in_managers: BTreeMap::new(), in_shares: BTreeMap::new() };
-        for (name, Manager { capacity, shares, running, .. }) in managers {
-            let most_lent = shares.iter().map(|share| share.lend_percent).max().unwrap_or(0);
-            let left = Left::new(capacity.total.clone(), capacity.idle.as_ref(), running.values(), most_lent);
+        let mut rooms =
+            Self { managers, in_managers: BTreeMap::new(), in_shares: BTreeMap::new(), unlent: Vec::new() };
+        for (name, Manager { capacity, shares, lending, running, .. }) in managers {
+            rooms.unlent.extend(lending.iter().map(|(queues, cap)| (name, queues, cap.clone())));
+            let left = Left::new(capacity.total.clone(), capacity.idle.as_ref(), running.values(), 100);
             rooms.in_managers.insert(name, left);
             for share in shares {
                 let queue = &share.name.queue;
@@ -136,14 +139,25 @@ impl<'a> Rooms<'a> {
     pub fn take(&mut self, share: &ShareName, grant: &Quantities, lanes: u64, guest: bool) {
         let both = self.in_managers.get_mut(&share.manager).into_iter().chain(self.in_shares.get_mut(share));
         both.for_each(|left| left.take(grant, lanes, guest));
+        for (manager, queues, unlent) in self.unlent.iter_mut().filter(|_| guest) {
+            if **manager == share.manager && queues.contains(&share.queue) {
+                unlent.subtract(grant, lanes);
+            }
+        }
     }
 
     /// The hard limits: the share's size and, for a guest, what is lent.
     pub fn lanes_within_limits(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {
-        self.least(share, |left| match guest {
-            true => left.unassigned.holds(grant).min(left.unlent.holds(grant)),
-            false => left.unassigned_to_own.holds(grant),
-        })
+        if !guest {
+            return self.least(share, |left| left.unassigned_to_own.holds(grant));
+        }
+        let name = &share.name;
+        let caps = self
+            .unlent
+            .iter()
+            .filter(|(manager, queues, _)| **manager == name.manager && queues.contains(&name.queue));
+        let in_share = self.least(share, |left| left.unassigned.holds(grant).min(left.unlent.holds(grant)));
+        caps.map(|(.., unlent)| unlent.holds(grant)).fold(in_share, u64::min)
     }
 
     pub fn lanes_idle(&self, share: &Share, grant: &Quantities, guest: bool) -> u64 {

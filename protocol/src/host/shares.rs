@@ -1,9 +1,13 @@
 //! A host's shares: what its admin has decided, joined with what its drivers have found.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use super::lending;
 use crate::{
-    ids::{Label, ShareName, User, UserName, Users},
+    ids::{Label, ShareName, SiteName, User, UserName, Users},
     outcome::brief,
     requirements::Provisions,
     resources::Quantities,
@@ -64,6 +68,8 @@ pub struct Capacity {
     pub queues: Vec<QueueCapacity>,
     /// Each machine once, however many queues it serves.
     pub total: Quantities,
+    /// The same, by the queues that the machines serve.
+    pub machines: BTreeMap<BTreeSet<Label>, Quantities>,
     /// What nobody is using. `None` where gridmoot is the only user.
     pub idle: Option<Quantities>,
 }
@@ -84,7 +90,14 @@ impl Capacity {
     /// What is known of a batch system that has never answered.
     pub fn unknown(manager: Label) -> Self {
         let health = Health::Stale("it has not answered yet".to_owned());
-        Self { manager, health, queues: Vec::new(), total: Quantities::default(), idle: None }
+        Self {
+            manager,
+            health,
+            queues: Vec::new(),
+            total: Quantities::default(),
+            machines: BTreeMap::new(),
+            idle: None,
+        }
     }
 }
 
@@ -92,6 +105,7 @@ pub(super) struct Manager {
     pub policy: ManagerPolicy,
     pub capacity: Capacity,
     pub shares: Vec<Share>,
+    pub lending: lending::Caps,
     /// What gridmoot was running in each queue when the driver looked.
     pub running: BTreeMap<Label, Quantities>,
 }
@@ -99,7 +113,7 @@ pub(super) struct Manager {
 impl Manager {
     pub fn new(policy: ManagerPolicy) -> Self {
         let capacity = Capacity::unknown(policy.name.clone());
-        Self { policy, capacity, shares: Vec::new(), running: BTreeMap::new() }
+        Self { policy, capacity, shares: Vec::new(), lending: BTreeMap::new(), running: BTreeMap::new() }
     }
 
     pub fn update<'a>(&mut self, capacity: Capacity, running: impl Iterator<Item = &'a Assignment>) {
@@ -111,7 +125,7 @@ impl Manager {
     }
 
     /// `pause` gives the reason, if there is one, why the site itself takes no jobs in a share.
-    pub fn describe(&mut self, pause: impl Fn(&ShareName) -> Option<String>) {
+    pub fn describe(&mut self, home: &SiteName, pause: impl Fn(&ShareName) -> Option<String>) {
         let mut names: Vec<Label> = self.policy.shares.keys().cloned().collect();
         if names.is_empty() {
             names.extend(self.capacity.queues.iter().map(|queue| queue.name.clone()));
@@ -120,6 +134,7 @@ impl Manager {
             names.push("default".parse().expect("a plain word"));
         }
         self.shares = names.into_iter().map(|queue| self.share(queue)).collect();
+        self.lending = lending::caps(&self.capacity, &self.shares, home);
         for share in self.shares.iter_mut().filter(|share| !matches!(share.health, Health::Closed(_))) {
             if let Some(reason) = pause(&share.name) {
                 share.health = Health::Paused(reason);

@@ -206,7 +206,10 @@ impl Origin {
             return;
         }
         let job = self.jobs.get_mut(&id).expect("it is behind a gate");
+        let permitted = |spec: &Signed<Spec>| spec.peek().ok().map(|spec| spec.permitted);
         match outcome {
+            // The job has been kept at home meanwhile.
+            Ok(spec) if permitted(&spec) != permitted(&job.submitted.spec) => self.gates.stir(id),
             Ok(spec) => {
                 job.submitted.spec = spec;
                 step.batch.put(Table::Specs.key().job(id), &job.submitted);

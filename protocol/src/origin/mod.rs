@@ -29,6 +29,7 @@ use crate::{
     message::{Body, ToHost, ToOrigin},
     record::{Counter, Key, Records, Table},
     share::Share,
+    signed::Signed,
     spec::Spec,
     step::{Effect, OriginEvent, Step},
     time::{Moment, Now},
@@ -217,6 +218,7 @@ impl Origin {
             }
             OriginEvent::Collected { attempt, outcome } => self.collected(attempt, outcome, now, step),
             OriginEvent::Inherited { job, outcome } => self.inherited(job, outcome, now, step),
+            OriginEvent::KeepHome { job, spec, rule } => self.keep_home(job, spec, rule, now, step),
             OriginEvent::Landed { attempt, outcome } => self.landed(attempt, outcome, now, step),
         }
     }
@@ -291,6 +293,21 @@ impl Origin {
         job.cancel(&indices, now, step);
         self.reckon(id, now);
         self.forgo_landing(id, &indices, step);
+    }
+
+    /// What is at a host already has left, and runs on.
+    fn keep_home(&mut self, id: JobId, signed: Signed<Spec>, rule: String, now: Now, step: &mut Step) {
+        let (Some(job), Ok(spec)) = (self.jobs.get_mut(&id), signed.peek()) else { return };
+        self.demand.set(job.shape, &job.record, 0, now.moment);
+        let wider = std::mem::replace(&mut job.shape, self.demand.open(&spec));
+        self.demand.close(wider);
+        job.submitted.spec = signed;
+        step.batch.put(Table::Specs.key().job(id), &job.submitted);
+        job.record.remark(format!("no more of it goes to other sites: {rule}"));
+        if !spec.permitted.allows(self.me) {
+            job.cancel(&job.record.waiting.clone(), now, step);
+        }
+        self.reckon(id, now);
     }
 
     /// Writes each job that this step touched, once. Finished jobs leave memory.

@@ -28,9 +28,11 @@ pub struct Submitted {
     pub workflow: Workflow,
     /// The inputs that it was submitted with. The spec's come to include those from its parents.
     pub own_inputs: Option<Blob>,
+    /// Where those came from, if that is known, for the site's rules on what may leave.
+    pub sources: Option<Vec<std::path::PathBuf>>,
 }
 
-enveloped!(Submitted, Submitted, version 1, max 2 * MIB);
+enveloped!(Submitted, Submitted, version 1, max 34 * MIB);
 
 /// Where a job's outputs belong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

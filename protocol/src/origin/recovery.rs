@@ -184,6 +184,7 @@ impl Origin {
                     destination: None,
                     workflow: Default::default(),
                     own_inputs: spec.inputs,
+                    sources: None,
                 };
                 self.submit(Submission { spec, record }, now, step);
                 let record = &mut self.jobs.get_mut(&id).expect("just submitted").record;

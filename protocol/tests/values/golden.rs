@@ -181,7 +181,13 @@ fn origin_records() -> String {
     [
         line(
             "submitted",
-            &Submitted { spec: signed(), destination, workflow, own_inputs: Some(Blob::of(b"c")) },
+            &Submitted {
+                spec: signed(),
+                destination,
+                workflow,
+                own_inputs: Some(Blob::of(b"c")),
+                sources: Some(vec!["/d".into()]),
+            },
         ),
         line("job", &record),
         placed.concat(),

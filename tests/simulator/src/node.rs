@@ -103,7 +103,8 @@ impl Node {
             idle: idle.clone(),
         };
         let manager = "batch".parse().expect("a name");
-        Capacity { manager, health: Health::Open, queues: vec![queue], total: cpus(self.plan.cpus), idle }
+        let machines = [([queue.name.clone()].into(), cpus(self.plan.cpus))].into();
+        Capacity { manager, health: Health::Open, queues: vec![queue], total: cpus(self.plan.cpus), machines, idle }
     }
 }
 

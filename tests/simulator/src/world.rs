@@ -194,6 +194,7 @@ impl World {
             destination: Some(destination),
             workflow: plan.workflow.clone(),
             own_inputs: None,
+            sources: None,
         };
         let id = spec.id(node.member.id);
         trace!(self, "{origin} is sent {id}: {plan:?}");

@@ -11,6 +11,7 @@ type Settings = BTreeMap<String, String>;
 
 pub struct Access {
     partitions: BTreeMap<String, Settings>,
+    pub whole_machines: bool,
     is_root: bool,
     groups: Vec<String>,
     /// What jobs are charged to when the share names nothing.
@@ -30,8 +31,12 @@ impl Access {
             let printed = commands.run("sacctmgr", &query).await.unwrap_or_default();
             default_account = printed.split_whitespace().next().map(str::to_owned);
         }
+        let config = commands.run("scontrol", &["--local", "show", "config"]).await?;
         Ok(Self {
             partitions,
+            whole_machines: config
+                .lines()
+                .any(|line| line.starts_with("SelectType ") && line.contains("select/linear")),
             is_root: commands.user() == "root",
             groups: commands.groups().await?,
             default_account,
@@ -94,7 +99,13 @@ mod tests {
                        PartitionName=admin RootOnly=YES\n\
                        PartitionName=hidden Hidden=YES\n";
         let (groups, default_account) = (vec!["grid".to_owned()], Some("fed".to_owned()));
-        let access = Access { partitions: partitions(listing), is_root: false, groups, default_account };
+        let access = Access {
+            partitions: partitions(listing),
+            whole_machines: false,
+            is_root: false,
+            groups,
+            default_account,
+        };
         let share = site::Share { qos: "low".parse().ok(), ..site::Share::default() };
         let allowed = |is_named| {
             let names = access.partitions.keys();

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use gridmoot_config::units::clock_seconds;
-use gridmoot_protocol::{ids::Label, share::Health};
+use gridmoot_protocol::{
+    ids::Label,
+    resources::{CPU_STEP, CPUS},
+    share::Health,
+};
 
 use crate::drivers::inventory::{Machine, Queue, amounts};
 
-pub const FORMAT: &str =
-    "Partition:|,Available:|,Time:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,NodeList:|";
+pub const FORMAT: &str = "Partition:|,Available:|,Time:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,NodeList:|,Sockets:|,Cores:|,OverSubscribe:|";
 
-pub fn queues(listing: &str) -> anyhow::Result<Vec<Queue>> {
+/// `whole_machines` is for a Slurm that shares no machine between jobs.
+pub fn queues(listing: &str, whole_machines: bool) -> anyhow::Result<Vec<Queue>> {
     let mut queues: BTreeMap<Label, Queue> = BTreeMap::new();
     for line in listing.lines().filter(|line| line.contains('|')) {
         let unreadable = || format!("cannot read this line from sinfo: {line}");
@@ -28,11 +32,23 @@ pub fn queues(listing: &str) -> anyhow::Result<Vec<Queue>> {
             max_seconds: clock_seconds(time),
             ..Queue::open(name, Vec::new())
         });
-        let (machine, gres) = machine(rest).with_context(unreadable)?;
+        let (mut machine, gres) = machine(rest).with_context(unreadable)?;
+        if let Some(step @ 2..) = cpu_step(rest, machine.has.quantities.get(CPUS), whole_machines) {
+            machine.has.attributes.insert(CPU_STEP.parse()?, step.to_string());
+        }
         queue.machines.push(machine);
         queue.gpu_models.extend(gpu_kinds(gres).into_iter().map(|(model, _)| model));
     }
     Ok(queues.into_values().collect())
+}
+
+/// Slurm never puts two jobs on the threads of one core.
+fn cpu_step(fields: &[&str], cpus: u64, whole_machines: bool) -> Option<u64> {
+    let &[sockets, cores, sharing] = fields.get(7..)?.first_chunk()?;
+    if whole_machines || sharing == "EXCLUSIVE" {
+        return Some(cpus);
+    }
+    cpus.checked_div(sockets.parse::<u64>().ok()?.checked_mul(cores.parse().ok()?)?)
 }
 
 /// With its list of generic resources.
@@ -72,10 +88,26 @@ mod tests {
     use crate::drivers::inventory::Inventory;
 
     #[test]
+    fn cpus_go_by_the_core_or_by_the_machine() {
+        let step = |layout: &str, whole| {
+            let found = queues(&format!("p|up|infinite|idle|0/8/0/8|9|0|||n|{layout}|"), whole).unwrap();
+            found[0].machines[0].has.attributes.values().next().cloned().unwrap_or_default()
+        };
+        let steps = [
+            step("2|4|NO", false),
+            step("2|2|NO", false),
+            step("2|4|EXCLUSIVE", false),
+            step("2|4|NO", true),
+        ];
+        assert_eq!(steps, ["", "2", "8", "8"]);
+    }
+
+    #[test]
     fn a_partition_has_a_gpu_model_only_if_all_its_gpus_are_of_it() {
         let model = |lists: [&str; 2]| {
             let listing = lists.map(|gres| format!("p|up|infinite|idle|0/1/0/1|9|0|{gres}||n|\n")).concat();
-            let found = Inventory { queues: queues(&listing).unwrap() }.capacity("slurm".parse().unwrap());
+            let found =
+                Inventory { queues: queues(&listing, false).unwrap() }.capacity("slurm".parse().unwrap());
             found.queues[0].gpu_model.clone()
         };
         assert_eq!(model(["gpu:A100:4(S:0,1)", "(null)"]).as_deref(), Some("a100"));
@@ -87,7 +119,7 @@ mod tests {
         let listing = "gpu*|up|2-00:00:00|mixed|4/28/0/32|64000|8000|gpu:a100:4(S:0,1)|gpu:a100:1(IDX:0,2)|g1|\n\
                        gpu*|up|2-00:00:00|drained|0/0/32/32|64000|0|gpu:a100:4(S:0,1)|gpu:a100:0(IDX:N/A)|g2|\n\
                        long|up|infinite|drained|0/0/32/32|64000|0|gpu:a100:4(S:0,1)|gpu:a100:0(IDX:N/A)|g2|\n";
-        let found = Inventory { queues: queues(listing).unwrap() }.capacity("slurm".parse().unwrap());
+        let found = Inventory { queues: queues(listing, false).unwrap() }.capacity("slurm".parse().unwrap());
         let [gpu, long] = found.queues.as_slice() else { panic!("{found:?}") };
         assert_eq!((gpu.name.as_str(), gpu.max_seconds, gpu.is_default), ("gpu", Some(172_800), true));
         assert_eq!(gpu.environments.iter().map(|kind| kind.machines).collect::<Vec<_>>(), [2]);

@@ -41,7 +41,7 @@ impl Scheduler for Slurm {
         let format = format!("--Format={}", machines::FORMAT);
         let listing = commands.run("sinfo", &["--local", "--all", "--noheader", "--Node", &format]).await?;
         let access = self.access.fresh(Access::read(commands)).await?;
-        let mut queues = machines::queues(&listing)?;
+        let mut queues = machines::queues(&listing, access.whole_machines)?;
         queues.retain(|queue| access.allows(&queue.name, manager));
         Ok(Inventory { queues })
     }
