@@ -225,7 +225,7 @@ fn where_slurm_gives_whole_machines_a_guest_counts_as_one() {
     slurm.shell("scontrol update PartitionName=short OverSubscribe=EXCLUSIVE").ok();
     let (home, away) = pair(&bed, &slurm, "");
     home.run("--queue short", "true").ok();
-    assert_eq!(away.cli("audit --json").json()[0]["resources"]["cpus"], 4);
+    assert_eq!(away.cli("audit --json").json()[0]["cpus"], 4);
     away.edit_settings(|text| text.replace("lend = 100", "lend = 50"));
     away.cli("reload").ok();
     await_that("its advert", || home.run("--dry-run --queue short", "true").stderr.contains("lends at most 2 CPUs"));
