@@ -98,6 +98,14 @@ impl SiteFile {
             managers.push(checked);
         }
         managers.retain(|manager| !matches!(manager.driver, Driver::Local(Local { slots: Some(0), .. })));
+        let storage = Storage::from(written.storage);
+        // A job is stopped at that limit, so no share may promise more.
+        for manager in &mut managers {
+            for share in manager.shares.values_mut().chain([&mut manager.defaults]) {
+                let scratch = &mut share.policy.provides.hardware.scratch_bytes;
+                *scratch = scratch.iter().copied().chain(storage.max_job_disk).min();
+            }
+        }
         Ok(Self {
             site: written.site.0,
             listen: written.listen.0,
@@ -109,7 +117,7 @@ impl SiteFile {
             },
             api: written.api.map(|api| api.0),
             spool: written.spool.map(|spool| spool.0.0),
-            storage: written.storage.into(),
+            storage,
             export: written.export.into(),
             translations: Translations {
                 partitions: translations::table(written.partitions),

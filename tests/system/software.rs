@@ -127,7 +127,7 @@ fn partitions_and_constraints_are_translated_or_keep_the_job_at_home() {
     assert_eq!(fitting(r#""partitions": ["nowhere"]"#), "home");
     assert_eq!(
         post(&home, "jobs", r#""constraints": ["ib"]"#)["remarks"][0],
-        "the job stays at home, whose site file does not translate the constraint ib"
+        "the job stays at home, whose site file does not translate the constraint ib; only Slurm is given such a constraint"
     );
 }
 

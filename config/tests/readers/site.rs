@@ -157,7 +157,7 @@ fn mistakes_about_software_and_hardware_are_named() {
         let text = format!("site = 'a'\nlisten = '127.0.0.1:1'\n[[manager]]\nkind = 'slurm'\n{settings}");
         let source =
             gridmoot_config::source::Source::from_bytes("site.toml".into(), text.as_bytes()).unwrap();
-        let error = SiteFile::parse(&source).unwrap_err().to_string();
+        let error = gridmoot_config::site::SiteFile::parse(&source).unwrap_err().to_string();
         assert!(error.starts_with("site.toml:") && error.contains(complaint), "{error}");
     }
 }

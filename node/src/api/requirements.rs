@@ -44,7 +44,13 @@ pub async fn of(node: &Node, request: &JobRequest) -> Result<(Requirements, Opti
     let unknown = node.settings().translations.apply(&words, &home, &mut requirements);
     let kept_home = (!unknown.is_empty()).then(|| {
         let site = &node.identity.me.name;
-        format!("the job stays at {site}, whose site file does not translate {}", unknown.join(" or "))
+        let unheeded =
+            !requirements.home_constraints.is_empty() && home.iter().any(|share| share.kind != "slurm");
+        let warning = if unheeded { "; only Slurm is given such a constraint" } else { "" };
+        format!(
+            "the job stays at {site}, whose site file does not translate {}{warning}",
+            unknown.join(" or ")
+        )
     });
     Ok((requirements, kept_home))
 }
