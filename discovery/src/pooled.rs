@@ -29,11 +29,13 @@ pub fn serialize<S: Serializer>(shares: &[Share], serializer: S) -> Result<S::Ok
     (pool, Vec::from_iter(placed)).serialize(serializer)
 }
 
+/// A share, with the places of its software and its data sets in the pool.
+type Placed = (Share, usize, usize);
+
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Share>, D::Error> {
-    let (pool, placed): (Vec<Arc<Catalogue>>, Vec<(Share, usize, usize)>) =
-        Deserialize::deserialize(deserializer)?;
+    let (pool, placed): (Vec<Arc<Catalogue>>, Vec<Placed>) = Deserialize::deserialize(deserializer)?;
     let at = |place: usize| pool.get(place).cloned().ok_or_else(|| D::Error::custom("no such catalogue"));
-    let join = |(mut share, software, data): (Share, usize, usize)| {
+    let join = |(mut share, software, data): Placed| {
         (share.provides.software, share.provides.data) = (at(software)?, at(data)?);
         Ok(share)
     };

@@ -40,7 +40,7 @@ enveloped!(Message, Message, version 1, max 2 * MIB);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToHost {
-    Request(Request),
+    Request(Box<Request>),
     Award(Award),
     /// Start nothing more of this attempt, and kill the running element if it is in `cancel`.
     /// With an empty set this is a withdrawal.

@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use gridmoot_testbed::{Bed, cluster::{Cluster, System}};
+use gridmoot_testbed::{
+    Bed,
+    cluster::{Cluster, System},
+};
 
 /// Installs two versions of a program with a module each, and returns the manager's settings.
 fn install_tool(bed: &Bed) -> String {
@@ -54,7 +57,8 @@ fn a_job_finds_its_module_on_a_slurm_host() {
 #[test]
 fn one_slurm_array_script_gives_the_same_on_slurm_htcondor_and_local_and_avoids_a_site_without_its_module() {
     let bed = Bed::default();
-    let clusters = [System::Slurm, System::HtCondor].map(|system| Cluster::start(&bed, system, &format!("the{}", system.kind()), 2, ""));
+    let clusters = [System::Slurm, System::HtCondor]
+        .map(|system| Cluster::start(&bed, system, &format!("the{}", system.kind()), 2, ""));
     let (home, settings) = (bed.site("home").slots(4).start(), install_tool(&bed));
     let hosts = clusters.each_ref().map(|cluster| cluster.host(bed.site(cluster.system.kind()), &settings));
     let local = bed.site("local").slots(2).manager_setting(&settings).start();
@@ -67,14 +71,16 @@ fn one_slurm_array_script_gives_the_same_on_slurm_htcondor_and_local_and_avoids_
          echo $SLURM_ARRAY_TASK_COUNT $SLURM_NTASKS $SLURM_CPUS_PER_TASK\n",
     );
     home.cli("submit --site home job.sh").complains(&["has no module or software named old/1"]);
-    let jobs = ["slurm", "htcondor", "local"].map(|site| {
-        (site, home.cli(&format!("submit --name {site} --site home,{site} job.sh")).ok())
-    });
+    let jobs = ["slurm", "htcondor", "local"]
+        .map(|site| (site, home.cli(&format!("submit --name {site} --site home,{site} job.sh")).ok()));
     for (site, job) in jobs {
         home.wait(&job).ok();
         assert_eq!(home.status(&job)["sites"][site], 3);
         for index in [2, 5, 8] {
-            assert_eq!(home.read(&format!("{site}-{index}.log")), format!("1.9-foss\ninput {index}\n3 1 1\n"));
+            assert_eq!(
+                home.read(&format!("{site}-{index}.log")),
+                format!("1.9-foss\ninput {index}\n3 1 1\n")
+            );
         }
     }
 }

@@ -228,5 +228,7 @@ fn where_slurm_gives_whole_machines_a_guest_counts_as_one() {
     assert_eq!(away.cli("audit --json").json()[0]["cpus"], 4);
     away.edit_settings(|text| text.replace("lend = 100", "lend = 50"));
     away.cli("reload").ok();
-    await_that("its advert", || home.run("--dry-run --queue short", "true").stderr.contains("lends at most 2 CPUs"));
+    await_that("its advert", || {
+        home.run("--dry-run --queue short", "true").stderr.contains("lends at most 2 CPUs")
+    });
 }

@@ -94,7 +94,7 @@ impl Host {
     pub(crate) fn receive(&mut self, from: &Member, message: ToHost, now: Now, step: &mut Step) {
         let theirs = |id| self.attempt_from(from.id, id).is_some();
         match message {
-            ToHost::Request(request) => self.take_request(from, request, now, step),
+            ToHost::Request(request) => self.take_request(from, *request, now, step),
             ToHost::Award(award) => self.take_award(from, award, now, step),
             // A stop that overtakes its award is repeated until the origin has a report.
             ToHost::Stop { attempt, cancel } if theirs(attempt) => {

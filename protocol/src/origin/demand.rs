@@ -262,6 +262,6 @@ impl Shape {
             will_queue,
             answered: dealings.answered.take(),
         };
-        send(step, host, ToHost::Request(request));
+        send(step, host, ToHost::Request(request.into()));
     }
 }

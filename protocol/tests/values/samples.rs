@@ -85,13 +85,13 @@ pub fn message(body: Body) -> Message {
 }
 
 pub fn request(needs: Needs) -> Message {
-    message(Body::ToHost(ToHost::Request(Request {
+    message(Body::ToHost(ToHost::Request(Box::new(Request {
         shape: ShapeId(1),
         needs,
         lanes: 2,
         will_queue: true,
         answered: None,
-    })))
+    }))))
 }
 
 pub fn report(results: Vec<ElementResult>) -> Message {

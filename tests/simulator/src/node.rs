@@ -104,7 +104,14 @@ impl Node {
         };
         let manager = "batch".parse().expect("a name");
         let machines = [([queue.name.clone()].into(), cpus(self.plan.cpus))].into();
-        Capacity { manager, health: Health::Open, queues: vec![queue], total: cpus(self.plan.cpus), machines, idle }
+        Capacity {
+            manager,
+            health: Health::Open,
+            queues: vec![queue],
+            total: cpus(self.plan.cpus),
+            machines,
+            idle,
+        }
     }
 }
 
