@@ -44,6 +44,16 @@ fn modules_are_loaded_by_alias_and_by_version_with_a_sandbox_and_without() {
 }
 
 #[test]
+fn a_script_for_a_shell_other_than_bash_has_its_modules() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).manager_setting(&install_tool(&bed)).start();
+    for shell in ["/bin/csh -f", "/bin/tcsh", "/usr/bin/env sh", "/bin/dash"] {
+        home.write("job.sh", format!("#!{shell}\n#SBATCH -t 1\nmodule load old/1\ntool\necho $1\n"));
+        assert_eq!(home.cli("run --anywhere job.sh -- first").ok(), "1.9-foss\nfirst", "{shell}");
+    }
+}
+
+#[test]
 fn a_job_finds_its_module_on_a_slurm_host() {
     let bed = Bed::default();
     let slurm = Cluster::slurm(&bed, "cluster", 1);

@@ -48,6 +48,23 @@ fn a_job_waits_for_the_site_with_its_modules_and_has_them_loaded() {
 }
 
 #[test]
+fn with_no_module_system_a_script_loads_what_its_job_names_and_dies_of_anything_else() {
+    let bed = Bed::default();
+    let home =
+        bed.site("home").slots(1).manager_setting("modules = false\nsoftware = 'matlab/2024a'").start();
+    home.write(
+        "job.sh",
+        "#!/bin/sh -e\nmodule purge\nmodule -q load matlab\nmodule swap old matlab\nml\necho ran\n",
+    );
+    assert_eq!(home.cli("run --anywhere job.sh").ok(), "ran");
+
+    home.write("setup", "ml matlab\n");
+    home.write("job.sh", "#!/bin/bash\nsource setup\necho ran\n");
+    assert_eq!(home.cli("run --input setup job.sh").complains(&["`ml matlab`", "--needs"]).stdout, "");
+    assert_eq!(home.cli("run --input setup --needs matlab job.sh").ok(), "ran");
+}
+
+#[test]
 fn a_module_is_offered_only_once_the_sandbox_shows_its_software() {
     let bed = Bed::default();
     let system = module_system(&bed, &[]);

@@ -11,6 +11,8 @@ use gridmoot_protocol::{
     step::Assignment,
 };
 
+use crate::commands;
+
 const SLURM_COMMANDS: [(&str, &str); 2] =
     [("srun", include_str!("slurm/srun")), ("scontrol", include_str!("slurm/scontrol"))];
 
@@ -23,6 +25,8 @@ pub(crate) struct Setting<'a> {
     pub home: &'a str,
     pub work: &'a str,
     pub scratch: &'a str,
+    /// With commas between them.
+    pub gpu_numbers: &'a str,
 }
 
 type Variables = Vec<(&'static str, String)>;
@@ -45,22 +49,13 @@ impl Setting<'_> {
         env.extend(variables.into_iter().map(|(name, value)| (name.to_owned(), value)));
         env.entry("USER".to_owned()).or_insert_with(|| self.facts.user.to_owned());
         if scheduler == Scheduler::Slurm && !is_native {
-            for (name, text) in SLURM_COMMANDS {
-                files.push((self.own_file(name), text.into()));
-                // A login shell sets its PATH anew, but keeps bash's functions.
-                env.insert(
-                    format!("BASH_FUNC_{name}%%"),
-                    format!("() {{ \"$GRIDMOOT_COMMANDS/{name}\" \"$@\"; }}"),
-                );
-            }
-            env.insert("GRIDMOOT_COMMANDS".to_owned(), self.own_file("."));
-            env.entry("PATH".to_owned()).and_modify(|path| *path = format!("{}:{path}", self.own_file(".")));
+            files.extend(commands::supply(&SLURM_COMMANDS, self.scratch, env));
         }
         files
     }
 
     pub fn own_file(&self, name: &str) -> String {
-        format!("{}/.gridmoot/{name}", self.scratch)
+        commands::own_file(self.scratch, name)
     }
 
     /// Who submitted it from where, and its place in the owner's array.
@@ -139,7 +134,10 @@ impl Setting<'_> {
                 set(&["SLURM_TMPDIR"], &self.scratch);
                 if grant.get(GPUS) > 0 {
                     set(&["SLURM_GPUS"], &grant.get(GPUS));
-                    set(&["SLURM_GPUS_ON_NODE"], &here.get(GPUS));
+                    set(&["SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"], &here.get(GPUS));
+                    set(&["SLURM_GPUS_PER_TASK"], &(grant.get(GPUS) / u64::from(*tasks)));
+                    set(&["SLURM_CPUS_PER_GPU"], &(grant.get(CPUS) / grant.get(GPUS)));
+                    set(&["SLURM_JOB_GPUS"], &self.gpu_numbers);
                 }
             }
             Scheduler::Pbs => {

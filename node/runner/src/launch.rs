@@ -53,6 +53,7 @@ impl Place<'_> {
                 home: self.spec.owner.site.as_str(),
                 work: self.work,
                 scratch: self.scratch,
+                gpu_numbers: self.gpu_variables.values().next().map_or("", String::as_str),
             };
             // A scheduler runs a copy. Any other script may look for its files beside itself.
             let mut path = "./.gridmoot-script".to_owned();
@@ -60,8 +61,12 @@ impl Place<'_> {
                 (launch.files, path) =
                     (setting.supply(scheduler, &mut launch.env), setting.own_file("script"));
             }
+            let (software, named) = (&self.plan.software, &self.spec.part().requirements);
+            launch.files.extend(software.stand_ins(named, self.scratch, &mut launch.env));
             launch.command.extend(script.interpreter.iter().chain([&path]).cloned());
-            launch.files.push((path, script.text.clone()));
+            launch
+                .files
+                .push((path, [software.preface(&script.interpreter).as_bytes(), &script.text].concat()));
         }
         launch.command.extend(step.command.clone());
         launch.command = self.plan.software.around(&launch.command, self.scratch);

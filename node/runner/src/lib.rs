@@ -5,6 +5,7 @@
 //! sandbox: it starts the job's commands and kills what they leave. The job sees only the inner.
 
 mod bundle;
+mod commands;
 mod dialect;
 mod directory;
 mod disk;

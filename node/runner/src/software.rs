@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use gridmoot_protocol::requirements::Requirements;
 use serde::{Deserialize, Serialize};
+
+use crate::commands;
 
 /// All that varies comes as arguments, so no name is ever read as a command. `BASH_ENV` brings
 /// `module` back where a plain `sh` in between has dropped the exported function.
@@ -23,6 +26,7 @@ done
 exec -- "${gridmoot_command[@]}"
 "#;
 const BASH: &str = "/bin/bash";
+const STAND_IN: &str = include_str!("software/module");
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Software {
@@ -46,6 +50,37 @@ pub struct Modules {
 }
 
 impl Software {
+    /// Gives `module` to a script that gets no module system, and returns the files for that.
+    pub(crate) fn stand_ins(
+        &self,
+        named: &Requirements,
+        scratch: &str,
+        env: &mut BTreeMap<String, String>,
+    ) -> Vec<(String, Vec<u8>)> {
+        if self.modules.is_some() {
+            return Vec::new();
+        }
+        env.insert("GRIDMOOT_SOFTWARE".to_owned(), Vec::from_iter(named.all_software().cloned()).join(" "));
+        commands::supply(&[("module", STAND_IN), ("ml", STAND_IN)], scratch, env)
+    }
+
+    /// What defines `module` in a shell that inherits no function. It has no line end, so that the
+    /// script's lines keep their numbers.
+    pub(crate) fn preface(&self, interpreter: &[String]) -> String {
+        if self.modules.is_none() || interpreter.first().is_some_and(|program| is_plain_sh(program)) {
+            return String::new();
+        }
+        // It may follow `env` and its options.
+        let words = interpreter.iter().flat_map(|word| word.split_whitespace());
+        let preface = words.filter_map(|word| word.rsplit('/').next()).find_map(|shell| match shell {
+            "csh" | "tcsh" => Some(r#"source "$MODULESHOME/init/csh" || exit 1; "#.to_owned()),
+            "zsh" | "ksh" => Some(format!(r#". "$MODULESHOME/init/{shell}" || exit; "#)),
+            "sh" | "dash" => Some(r#". "$MODULESHOME/init/sh" || exit; "#.to_owned()),
+            _ => None,
+        });
+        preface.unwrap_or_default()
+    }
+
     /// `command`, in a shell that has the module system and has loaded what the job needs.
     pub(crate) fn around(&self, command: &[String], scratch: &str) -> Vec<String> {
         let Some(Modules { init, path, aliases, loads }) = &self.modules else { return command.to_vec() };
@@ -61,7 +96,7 @@ impl Software {
         ]);
         match command {
             // Where `sh` is bash it inherits `module`, and scripts rely on that.
-            [shell, rest @ ..] if ["sh", "/bin/sh", "/usr/bin/sh"].contains(&shell.as_str()) => {
+            [shell, rest @ ..] if is_plain_sh(shell) => {
                 words.extend([BASH, "--posix"].map(str::to_owned));
                 words.extend_from_slice(rest);
             }
@@ -69,4 +104,8 @@ impl Software {
         }
         words
     }
+}
+
+fn is_plain_sh(program: &str) -> bool {
+    ["sh", "/bin/sh", "/usr/bin/sh"].contains(&program)
 }
