@@ -5,6 +5,7 @@ mod description;
 mod dialect;
 mod ledger;
 mod native;
+mod overrides;
 mod paths;
 mod reading;
 mod script;

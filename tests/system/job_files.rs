@@ -65,3 +65,18 @@ fn check_shows_the_totals_and_each_directives_fate() {
         "{text}"
     );
 }
+
+#[test]
+fn an_option_takes_back_the_directive_that_it_overrides() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).start();
+    home.write("job.sh", "#!/bin/sh\n#SBATCH --mem=0 -t 5 -J kept\n");
+    home.write("job.sub", "executable = /bin/true\nrequest_memory = max({64, MemoryUsage})\nqueue");
+    let fates = |file: &str| {
+        let report =
+            home.cli(&format!("submit --dry-run --json --anywhere --memory 64M --time 1m {file}")).json();
+        json!(Vec::from_iter(report["directives"].as_array().unwrap().iter().map(|it| &it["fate"])))
+    };
+    assert_eq!(fates("job.sh"), json!(["dropped", "dropped", "kept"]));
+    assert_eq!(fates("job.sub"), json!(["translated", "dropped", "kept"]));
+}

@@ -78,3 +78,54 @@ fn a_log_outside_the_submit_directory_comes_home_inside_it_and_a_plain_script_fi
     home.write("plain.sh", "#!/bin/sh\ncat \"$(dirname \"$0\")/table\"\n");
     assert_eq!(home.cli("run --input table plain.sh").ok(), "rows");
 }
+
+#[test]
+fn a_log_that_is_renamed_replaces_no_file_and_makes_no_odd_directory() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(1);
+    home.write("notes", "precious\n");
+    home.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH -o /scratch/notes -e ~/logs/slips\necho $SLURM_JOB_ID; echo slip >&2\n",
+    );
+    let number = home.cli("run --anywhere job.sh").ok();
+    assert_eq!([home.read("notes"), home.read("slips")], ["precious\n", "slip\n"]);
+    assert_eq!(home.read(&format!("notes.{number}")).trim(), number);
+}
+
+#[test]
+fn an_array_from_an_option_gives_each_element_of_a_pbs_script_its_own_log() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(2);
+    home.write(
+        "a.pbs",
+        "#PBS -N one -j oe\n[[ $PBS_ARRAY_INDEX ]] && echo ${PBS_JOBID%%[*} | tee id$PBS_ARRAY_INDEX",
+    );
+    home.cli("run --anywhere --array 1-2 a.pbs").ok();
+    assert_eq!(home.read(&format!("one.o{}.2", home.read("id2").trim())), home.read("id2"));
+}
+
+#[test]
+fn a_script_keeps_the_sh_of_its_home_and_its_owner_hears_of_paths_that_stay_there() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(1);
+    std::os::unix::fs::symlink("/bin/bash", bed.path("sh")).unwrap();
+    let body = "#SBATCH -t 1\n[[ a ]] && echo kept | sed '/nowhere/d'\ndate >\"$HOME\"/lost\n";
+    home.write("job.sh", format!("#!{}\n{body}", bed.path("sh").display()));
+    let ran = home.cli("run --anywhere job.sh");
+    assert!(ran.stderr.contains("the script names $HOME (line 4). It"), "{ran:?}");
+    assert_eq!(ran.ok(), "kept");
+}
+
+#[test]
+fn a_gpu_script_has_slurms_variables_and_sruns_switches_take_no_word() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(2).manager_setting("gpus = 2").start();
+    home.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH --gpus-per-node=2 -c 2\n\
+         srun --out=seen --spread-job echo $SLURM_GPUS_PER_NODE $SLURM_CPUS_PER_GPU $SLURM_JOB_GPUS\n",
+    );
+    home.cli("run --anywhere job.sh").ok();
+    assert_eq!(home.read("seen"), "2 1 0,1\n");
+}

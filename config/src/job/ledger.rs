@@ -10,6 +10,9 @@ pub struct Directive {
     pub text: String,
     pub fate: Fate,
     pub reason: String,
+    /// What it sets, if something later may set that again.
+    #[serde(skip)]
+    pub(super) setting: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -71,7 +74,7 @@ pub(super) mod common {
     use super::{Verdict, dropped, home_only, translated};
 
     pub fn account() -> Verdict {
-        translated("applies at home; a host uses its own account and service level")
+        translated("applies only to a run in place; a host uses its own account and service level")
     }
 
     pub fn mail() -> Verdict {

@@ -16,7 +16,8 @@ pub fn absolute_in(code: &str) -> impl Iterator<Item = &str> {
     let paths = words.filter_map(|word| word.trim_start_matches(['"', '\'']).split(['"', '\'']).next());
     paths.filter(|path| {
         let is_absolute = path.strip_prefix('/').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
-        (is_absolute || ["~/", "$HOME/", "${HOME}/"].iter().any(|home| path.starts_with(home)))
-            && !is_common(path)
+        let is_at_home =
+            path.starts_with("~/") || matches!(path.split('/').next(), Some("$HOME" | "${HOME}"));
+        (is_absolute || is_at_home) && !is_common(path)
     })
 }

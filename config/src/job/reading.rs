@@ -30,7 +30,7 @@ impl<'a> Reading<'a> {
     pub fn note(&mut self, line: usize, text: &str, Verdict(fate, reason): Verdict) {
         let words: Vec<&str> = text.split_whitespace().take(TEXT_CHARS_MAX).collect();
         let text = words.join(" ").chars().take(TEXT_CHARS_MAX).collect();
-        self.job.directives.push(Directive { line, text, fate, reason });
+        self.job.directives.push(Directive { line, text, fate, reason, setting: None });
     }
 
     /// Enters a directive in the ledger, or fails at its line.
@@ -43,6 +43,7 @@ impl<'a> Reading<'a> {
     /// Says that the latest directive makes `setting`, in place of any that made it before.
     pub fn supersede(&mut self, setting: &str) {
         let latest = self.job.directives.len() - 1;
+        self.job.directives[latest].setting = Some(setting.to_owned());
         if let Some(earlier) = self.settings.insert(setting.to_owned(), latest) {
             let reason = format!("line {} sets it again", self.job.directives[latest].line);
             let earlier = &mut self.job.directives[earlier];

@@ -2,13 +2,18 @@
 
 use std::path::{Component, Path};
 
-use gridmoot_config::job::{JobFile, Pattern, Piece};
+use gridmoot_config::job::{Dialect, JobFile, Pattern, Piece};
 
 use super::{inputs::place_in_job, terminal};
 
 pub fn settle(job: &mut JobFile, directory: &Path) -> anyhow::Result<()> {
     let is_file = |name: &&mut Pattern| !name.to_string().starts_with("/dev/");
     for log in job.streams.output.iter_mut().chain(&mut job.streams.error).filter(is_file) {
+        // qsub adds the index to its own names, and the array may have come from an option.
+        let is_qsub = matches!(job.dialect, Dialect::Pbs | Dialect::GridEngine);
+        if is_qsub && job.array.is_some() && log.pieces().last() == Some(&Piece::JobId) {
+            *log = format!("{log}.{{index}}").into();
+        }
         let written = log.to_string();
         *log = within(directory, &written).into();
         if let Some(reason) = rename(log, directory, job.appends) {
@@ -42,7 +47,9 @@ fn rename(log: &mut Pattern, directory: &Path, appends: bool) -> Option<&'static
     let mut reason = None;
     let is_plain =
         |part| matches!(part, Component::Normal(part) if !part.as_encoded_bytes().starts_with(b"."));
-    if !Path::new(&name).components().all(is_plain) {
+    // Nothing expands these at a host, and a directory named `~` is a trap.
+    let is_elsewhere = name.starts_with(['~', '$']) && name.contains('/');
+    if is_elsewhere || !Path::new(&name).components().all(is_plain) {
         *log = name.rsplit('/').next().unwrap_or_default().trim_start_matches('.').to_owned().into();
         reason = Some("results land in the submit directory, under names without a leading dot");
     }
@@ -51,9 +58,13 @@ fn rename(log: &mut Pattern, directory: &Path, appends: bool) -> Option<&'static
     if directory.join(log.to_string()).is_dir() {
         *log = Path::new(&log.to_string()).join("{name}.{element}.log").to_string_lossy().into_owned().into();
         reason = Some("that name is a directory");
-    } else if appends && !is_unique && glob::glob(&matching).is_ok_and(|mut found| found.next().is_some()) {
+    } else if (appends || reason.is_some())
+        && !is_unique
+        && glob::glob(&matching).is_ok_and(|mut found| found.next().is_some())
+    {
+        // A file that merely has the same last name is not the log's to replace.
         *log = format!("{log}.{{job}}").into();
-        reason = Some("a job that travels cannot append to the file here");
+        reason = reason.or(Some("a job that travels cannot append to the file here"));
     }
     reason
 }

@@ -5,7 +5,7 @@ use std::{os::unix::fs::PermissionsExt, path::Path};
 use anyhow::{Context, bail};
 use gridmoot_config::job::{Dialect, Fate, JobFile, Pattern};
 
-use super::{inputs::place_in_job, log_names, terminal};
+use super::{home_ties, inputs::place_in_job, log_names, terminal};
 use crate::api::types::{Scheduler, ScriptRequest, Text};
 
 /// Refuses a job rather than leave out one of its requirements.
@@ -26,6 +26,7 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
             job.env.insert(name, value);
         }
     }
+    job.script.iter().for_each(home_ties::warn_of_paths);
     log_names::settle(&mut job, directory)?;
     let steps = preparations(&job, directory)?;
     if !steps.is_empty() {
@@ -47,7 +48,7 @@ pub fn script(job: &JobFile) -> Option<ScriptRequest> {
     };
     let text =
         String::from_utf8(script.text).map_or_else(|error| Text::Bytes(error.into_bytes()), Text::Utf8);
-    Some(ScriptRequest { text, interpreter: script.interpreter, scheduler })
+    Some(ScriptRequest { text, interpreter: home_ties::interpreter(script.interpreter), scheduler })
 }
 
 /// What the job asks for that has no support at run time.

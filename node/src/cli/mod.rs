@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod glue;
+mod home_ties;
 mod inputs;
 mod job_report;
 mod log_names;

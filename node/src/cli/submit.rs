@@ -289,6 +289,24 @@ fn request(
 }
 
 impl JobOptions {
+    /// The options that were given, of those that replace a file's directive.
+    fn overriding(&self) -> impl Iterator<Item = &'static str> {
+        let options = [
+            ("name", self.name.is_some()),
+            ("cpus", self.cpus.is_some()),
+            ("memory", self.memory.is_some()),
+            ("gpus", self.gpus.is_some()),
+            ("scratch", self.scratch.is_some()),
+            ("tasks", self.tasks.is_some()),
+            ("nodes", self.nodes.is_some()),
+            ("time", self.time.is_some()),
+            ("array", self.array.is_some()),
+            ("queue", self.queue.is_some()),
+            ("lease", self.lease.is_some()),
+        ];
+        options.into_iter().filter_map(|(option, given)| given.then_some(option))
+    }
+
     fn into_job(self) -> anyhow::Result<JobFile> {
         let mut job = match &self.file {
             Some(file) if !file.exists() => {
@@ -300,6 +318,7 @@ impl JobOptions {
             }
             None => JobFile::default(),
         };
+        self.overriding().for_each(|option| job.note_override(option));
         if self.cpus == Some(Count(0)) {
             bail!("a job needs at least one CPU");
         }

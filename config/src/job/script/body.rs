@@ -1,4 +1,4 @@
-//! What a script's commands show that it needs: modules, launchers and absolute paths.
+//! What a script's commands show that it needs: modules, launchers, its scheduler and absolute paths.
 //!
 //! It runs nothing, so a command under a condition or in a here-document counts like any other.
 
@@ -13,6 +13,8 @@ use crate::job::{
 
 /// Words that may stand before a command.
 const PREFIXES: [&str; 10] = ["if", "then", "else", "elif", "do", "!", "{", "time", "eval", "command"];
+/// Elsewhere they fail, and the script goes on as if its further jobs had been submitted.
+const SUBMITTERS: [&str; 5] = ["sbatch", "salloc", "qsub", "bsub", "condor_submit"];
 
 pub fn read(reading: &mut Reading) {
     let Some(mut script) = reading.job.script.take() else { return };
@@ -30,6 +32,9 @@ pub fn read(reading: &mut Reading) {
                     |name| words.iter().any(|word| word.rsplit(['/', '=', '"', '\'']).next() == Some(name));
                 script.calls_srun |= mentions("srun");
                 script.calls_mpirun |= ["mpirun", "mpiexec", "mpiexec.hydra"].into_iter().any(mentions);
+            }
+            if SUBMITTERS.contains(&program.rsplit('/').next().unwrap_or_default()) && !arguments.is_empty() {
+                reading.note(line, command, home_only("submits to the batch system at home"));
             }
             if let Some(verdict) = module_command(program, arguments, &mut modules) {
                 reading.note(line, command, verdict);

@@ -37,7 +37,8 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
         } else if name == "-l" {
             for item in items(&values.join(",")) {
                 let (key, value) = item.split_once('=').unwrap_or((item, "true"));
-                let judged = resource(reading, &key.to_lowercase(), value);
+                let key = key.to_lowercase();
+                let judged = resource(reading, &key, value);
                 reading.record(line, &format!("-l {item}"), judged)?;
                 reading.supersede(&format!("-l {key}"));
             }
@@ -82,10 +83,8 @@ fn apply(reading: &mut Reading, name: &str, values: &[&str]) -> Judged {
         "-r" => reading.rerunnable(boolean(value()?)?),
         "-S" => reading.interpreter(value()?),
         "-v" => reading.variables(value()?),
-        "-hold_jid" if items(value()?).all(|job| job.parse::<u64>().is_ok()) => {
-            reading.dependencies(value()?)
-        }
-        "-hold_jid" | "-hold_jid_ad" => home_only("waits for jobs by name, or element by element"),
+        "-hold_jid" => reading.dependencies(value()?),
+        "-hold_jid_ad" => home_only("waits for jobs element by element"),
         "-cwd" => settings::working_directory("."),
         "-wd" => settings::working_directory(value()?),
         "-A" | "-P" => common::account(),

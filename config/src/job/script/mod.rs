@@ -54,8 +54,11 @@ pub fn read(source: &Source, dialect: Dialect) -> Result<JobFile, FileError> {
         return Err(source.error(None, "the script is empty"));
     }
     let mut reading = Reading::new(source, dialect);
-    reading.job.script =
-        Some(Script { text: source.unix_bytes(), interpreter: interpreter(source), ..Script::default() });
+    reading.job.script = Some(Script {
+        text: source.unix_bytes(),
+        interpreter: interpreter(source, dialect),
+        ..Script::default()
+    });
     let (mut own, mut foreign, mut moot) = (Vec::new(), Vec::new(), Vec::new());
     for marked in marked_lines(source) {
         if marked.mark == MOOT {
@@ -88,10 +91,12 @@ pub fn read(source: &Source, dialect: Dialect) -> Result<JobFile, FileError> {
 }
 
 /// As Linux reads the first line: all that follows the program is one argument.
-fn interpreter(source: &Source) -> Vec<String> {
+fn interpreter(source: &Source, dialect: Dialect) -> Vec<String> {
     let first_line = source.text().trim_start().lines().next().unwrap_or_default();
     let named = first_line.strip_prefix("#!").map(str::trim).filter(|named| !named.is_empty());
-    named.unwrap_or("/bin/sh").splitn(2, [' ', '\t']).map(|word| word.trim().to_owned()).collect()
+    // With no such line, qsub uses the owner's login shell.
+    let default = if dialect == Dialect::Script { "/bin/sh" } else { "/bin/bash" };
+    named.unwrap_or(default).splitn(2, [' ', '\t']).map(|word| word.trim().to_owned()).collect()
 }
 
 fn marked_lines(source: &Source) -> Vec<Marked<'_>> {

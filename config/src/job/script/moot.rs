@@ -14,6 +14,7 @@ use crate::{
     job::{
         amounts::{count, items, parsed, positive},
         ledger::{Judged, kept},
+        overrides,
         reading::Reading,
     },
     source::FileError,
@@ -21,8 +22,9 @@ use crate::{
 };
 
 const SUBMIT: Options = Options(&["
-    after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: input/i: input-from: lease: memory,mem/m: name:
-    needs: nodes: output/o: queue,partition/q: rerunnable site: tag: tasks,ntasks: time/t:"]);
+    after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: gpu-memory: gpu-model: input/i:
+    input-from: lease: memory,mem/m: name: needs: nodes: output/o: queue,partition/q: rerunnable scratch:
+    site: tag: tasks,ntasks: time/t:"]);
 
 pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
     // It may restrict where the job runs, so it cannot just be passed over.
@@ -32,26 +34,11 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
     for option in SUBMIT.find(reading, words::of(reading, lines)?)? {
         let judged = apply(reading, &option);
         reading.record(option.line, &option.text, judged)?;
-        overridden(option.name.unwrap_or_default()).iter().for_each(|setting| reading.supersede(setting));
+        overrides::settings(option.name.unwrap_or_default())
+            .iter()
+            .for_each(|setting| reading.supersede(setting));
     }
     Ok(())
-}
-
-/// The settings that an option replaces, under the names that the schedulers' readers give them.
-fn overridden(option: &str) -> &'static [&'static str] {
-    match option {
-        "name" => &["job-name", "-N"],
-        "cpus" => &["cpus-per-task", "cpus-per-gpu", "-l ncpus"],
-        "memory" => &["mem", "mem-per-cpu", "mem-per-gpu", "-l mem", "-l pmem"],
-        "gpus" => &["-l ngpus", "-l gpu"],
-        "tasks" => &["ntasks"],
-        "nodes" => &["nodes"],
-        "time" => &["time", "-l walltime", "-l h_rt"],
-        "array" => &["array", "indices", "-t"],
-        "queue" => &["queue"],
-        "lease" => &["lease"],
-        _ => &[],
-    }
 }
 
 fn apply(reading: &mut Reading, option: &Found) -> Judged {
@@ -68,7 +55,10 @@ fn apply(reading: &mut Reading, option: &Found) -> Judged {
         "memory" => job.resources.quantities.set(MEMORY, parsed::<Size>(value)?.0),
         "tasks" => (job.tasks, job.tasks_per_node) = (Some(positive(value)? as u32), None),
         "nodes" => (job.nodes, job.tasks_per_node) = (Some(positive(value)? as u32), None),
-        "queue" => job.queue = Some(parsed(value)?),
+        "gpu-model" => job.gpu_model = Some(value.to_owned()),
+        "gpu-memory" => job.gpu_memory_bytes = Some(parsed::<Size>(value)?.0),
+        "scratch" => job.scratch_bytes = Some(parsed::<Size>(value)?.0),
+        "queue" => (job.queue, job.partitions) = (Some(parsed(value)?), Vec::new()),
         "time" => job.time_seconds = Some(parsed::<Span>(value)?.seconds()),
         "lease" => job.lease_seconds = Some(parsed::<Span>(value)?.seconds()),
         "rerunnable" => job.rerunnable = true,

@@ -44,6 +44,7 @@ struct Chunk {
 }
 
 pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
+    let mut joins_error = false;
     for marked in lines {
         // Line by line, and with no long options, since other systems use this mark for theirs.
         if marked.rest.trim_start().starts_with("--") {
@@ -52,10 +53,16 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
         }
         for option in QSUB.find(reading, words::of(reading, &[*marked])?)? {
             take(reading, &option)?;
+            if option.name == Some("join") {
+                joins_error = option.value.eq_ignore_ascii_case("eo");
+            }
         }
     }
     reading.default_name();
     reading.default_qsub_logs();
+    if joins_error {
+        reading.job.streams.output = reading.job.streams.error.clone();
+    }
     Ok(())
 }
 
@@ -101,7 +108,7 @@ fn apply(reading: &mut Reading, name: &str, value: &str) -> Judged {
         "error" => reading.error_log(log()),
         "join" => {
             reading.job.streams.joined = matches!(value.to_lowercase().as_str(), "oe" | "eo");
-            kept("whether standard error joins standard output")
+            kept("whether the two logs are one")
         }
         "rerun" => reading.rerunnable(boolean(value)?),
         "shell" => reading.interpreter(value.split([',', '@']).next().unwrap_or_default()),

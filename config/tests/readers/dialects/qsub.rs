@@ -72,3 +72,14 @@ fn a_bad_value_is_refused_at_its_line() {
     assert_fails("#PBS -N a\n#PBS -l nodes=1:ppn=$N", 2, "not a whole number");
     assert_fails("#$ -cwd\n#$ -pe smp", 2, "a number of slots");
 }
+
+#[test]
+fn grid_engine_waits_for_whole_ids() {
+    assert_eq!(read("#$ -hold_jid 0123456789abcdef").after, ["afterany:0123456789abcdef"]);
+}
+
+#[test]
+fn pbs_may_join_both_logs_in_the_file_for_errors() {
+    let streams = read("#PBS -j eo -e both").streams;
+    assert_eq!((shown(&streams.output).as_str(), streams.joined), ("both", true));
+}

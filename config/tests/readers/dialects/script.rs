@@ -71,3 +71,19 @@ fn the_text_loses_only_its_windows_line_ends() {
     assert_eq!(script.text, b"#! /bin/sh -e -x\n#SBATCH -J a\necho caf\xe9 | tr -d '\r'\n");
     assert_eq!(script.interpreter, ["/bin/sh", "-e -x"]);
 }
+
+#[test]
+fn moot_lines_name_hardware_and_replace_the_partition() {
+    let job = read(script("#SBATCH -p old\n#MOOT -q new --gpu-model a100 --gpu-memory 2G --scratch 1G"));
+    assert_eq!((job.partitions.len(), job.directives[0].fate), (0, Fate::Dropped));
+    assert_eq!(shown(&job.gpu_model), "a100");
+    assert_eq!((job.gpu_memory_bytes, job.scratch_bytes), (Some(2 * GIB), Some(GIB)));
+}
+
+#[test]
+fn a_script_that_submits_further_jobs_stays_at_home() {
+    for command in ["sbatch next.sh", "id=$(/usr/bin/qsub next.pbs)"] {
+        assert_fate(&script(command), 2, Fate::HomeOnly, "submits");
+    }
+    assert_eq!(read(script("echo run sbatch me\ncommand -v sbatch")).home_only().count(), 0);
+}

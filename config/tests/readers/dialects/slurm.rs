@@ -132,3 +132,8 @@ fn a_dependency_on_slurms_own_job_number_is_home_only() {
     let job = read(script("-d afterok:7"));
     assert_eq!((job.after.len(), job.home_only().count()), (0, 1));
 }
+
+#[test]
+fn a_log_named_none_is_no_file() {
+    assert_eq!(shown(&read(script("-o NONE")).streams.output), "/dev/null");
+}

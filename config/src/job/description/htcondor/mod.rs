@@ -75,6 +75,9 @@ pub fn read(reading: &mut Reading) -> Result<(), FileError> {
         let otherwise =
             if macros.used.contains(name) && !requires { kept("a macro") } else { common::unknown() };
         reading.record(*line, text, judged.unwrap_or(Ok(otherwise)))?;
+        if name.starts_with("request") {
+            reading.supersede(&name.replace('_', ""));
+        }
     }
     commands.finish(reading);
     Ok(())

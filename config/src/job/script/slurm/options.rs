@@ -35,7 +35,7 @@ pub fn verdict(name: &str) -> Verdict {
         "nodelist" | "nodefile" | "clusters" | "cluster-constraint" | "batch" => common::named_hosts(),
         "begin" | "deadline" | "hold" | "immediate" => common::start_time(),
         "get-user-env" | "propagate" => common::whole_environment(),
-        "exclude" => translated("applies at home; no other site has these nodes"),
+        "exclude" => translated("applies only to a run in place; no other site has these nodes"),
         "time-min" => dropped("the job gets its full time limit"),
         "kill-on-invalid-dep" | "no-kill" | "wait-all-nodes" | "delay-boot" | "oom-kill-step" => {
             dropped("a host decides how it handles failures")

@@ -73,6 +73,9 @@ pub fn signal(text: &str) -> Result<Signal, String> {
 }
 
 pub fn file_pattern(text: &str) -> Pattern {
+    if text.eq_ignore_ascii_case("none") {
+        return "/dev/null".into();
+    }
     // A backslash that survives the splitting into words turns the marks off.
     if text.contains('\\') {
         return text.replace('\\', "").as_str().into();
