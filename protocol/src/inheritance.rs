@@ -6,11 +6,20 @@ use crate::{
     files::{Audiences, BadManifest, Entry, FILES_MAX, Manifest, RelativePath},
     ids::JobId,
     index_set::IndexSet,
+    time::Timestamp,
     workflow::Workflow,
 };
 
 /// The job and the element that made an output.
 pub type Maker = (JobId, u32);
+
+/// A parent whose outputs are looked through.
+#[derive(Clone, Copy)]
+pub struct Donor {
+    pub id: JobId,
+    /// When it was submitted, if that was from the child's own directory.
+    pub beside_since: Option<Timestamp>,
+}
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum BadInheritance {
@@ -29,6 +38,8 @@ pub struct Inheritance {
     wholly_from: BTreeSet<JobId>,
     /// Each awaited path, with the elements that get it, or `None` for all.
     awaited: BTreeMap<RelativePath, Option<IndexSet>>,
+    /// What the child was submitted with, and when each file of it had last changed.
+    own: BTreeMap<RelativePath, Option<Timestamp>>,
     entries: BTreeMap<RelativePath, Entry>,
     audiences: Audiences,
     makers: BTreeMap<RelativePath, Maker>,
@@ -49,11 +60,23 @@ impl Inheritance {
         awaited.extend(shared.into_iter().map(|name| (name.clone(), None)));
         let (entries, audiences) = own.into_parts();
         let wholly_from = workflow.inputs_from.clone();
-        Ok(Self { wholly_from, awaited, entries, audiences, makers: BTreeMap::new() })
+        let changed =
+            |entry: &Entry| if let Entry::File { modified, .. } = entry { Some(*modified) } else { None };
+        let own = entries.iter().map(|(path, entry)| (path.clone(), changed(entry))).collect();
+        Ok(Self { wholly_from, awaited, own, entries, audiences, makers: BTreeMap::new() })
     }
 
-    pub fn wants(&self, parent: JobId, path: &RelativePath) -> bool {
-        self.wholly_from.contains(&parent) || self.claims_on(path).next().is_some()
+    /// An input that the child came with gives way only as it would in the submit directory: to a
+    /// parent that writes there, and was submitted after the file last changed.
+    pub fn wants(&self, parent: Donor, path: &RelativePath) -> bool {
+        let mut names = path.and_parents().filter(|named| self.awaited.contains_key(named));
+        self.wholly_from.contains(&parent.id)
+            || match (self.own.get(path), parent.beside_since) {
+                (None, None) => names.any(|named| !self.own.contains_key(&named)),
+                (None, Some(_)) => names.next().is_some(),
+                (Some(Some(changed)), Some(since)) => *changed <= since && names.next().is_some(),
+                (Some(_), _) => false,
+            }
     }
 
     fn claims_on(&self, path: &RelativePath) -> impl Iterator<Item = &Option<IndexSet>> {

@@ -21,7 +21,7 @@ pub struct Workflow {
     pub after: BTreeSet<Dependency>,
     /// The parents whose every output is an input.
     pub inputs_from: BTreeSet<JobId>,
-    /// Inputs that some parent is to make. They may hold `{index}`.
+    /// Inputs that some parent is to make, or may make anew. They may hold `{index}`.
     pub awaited: BTreeSet<RelativePath>,
     /// The most elements that run at once.
     pub throttle: Option<NonZeroU32>,

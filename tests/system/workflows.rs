@@ -77,6 +77,22 @@ fn inputs_come_from_the_sites_own_copy_and_a_missing_or_ambiguous_one_is_named()
 }
 
 #[test]
+fn a_workflow_run_again_takes_fresh_outputs_but_keeps_what_its_owner_changed_since() {
+    let bed = Bed::default();
+    let (home, _away) = bed.pair(2);
+    ["part.1", "part.2", "edited", "out/a", "data/named"].iter().for_each(|name| home.write(name, "stale\n"));
+    let make = "mkdir out data; echo fresh | tee part.1 part.2 edited out/a out/b data/named data/secret";
+    let parent = home.submit("", &format!("{}; {make}", bed.hold_at("go")));
+    bed.await_starts(1);
+    home.write("edited", "mine\n");
+    let options = "--array 1-2 --input part.{index} --input edited --input out --input data/named";
+    let child = home.submit(&format!("--after {parent} {options}"), "echo $(cat part.* edited out/* data/*)");
+    bed.open("go");
+    home.wait(&child).ok();
+    assert_eq!(home.cli(&format!("logs {child} --index 2")).ok(), "fresh mine fresh fresh fresh");
+}
+
+#[test]
 fn a_parent_stays_for_as_long_as_a_child_waits() {
     let bed = Bed::default();
     let home =
@@ -106,6 +122,7 @@ fn what_cannot_work_is_refused_at_submission() {
         (&format!("--input-from {job} --after afternotok:{job}"), "both to succeed and not to"),
         ("--array 1-2 --input in/{index}", "the input in/2 (element 2's in/{index}) does not exist"),
         ("--array 1-600000 --input in/{index}", "split the array"),
+        (&format!("--after {job} --input out/*"), "is a pattern"),
         ("--array 1-9%0", "not a throttle"),
         ("--tag a;b", "not a tag"),
         ("--tag a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q", "at most 16 tags"),

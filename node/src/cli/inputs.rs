@@ -15,6 +15,7 @@ use gridmoot_protocol::{
     files::{Audiences, FILES_MAX, INDEX_MARK, RelativePath, name_for_element},
     ids::Digest,
     index_set::IndexSet,
+    workflow::AWAITED_MAX,
 };
 use reqwest::{Body, Method};
 use tokio::sync::mpsc;
@@ -48,6 +49,8 @@ pub struct Listing {
     audiences: Audiences,
     /// The named inputs that do not exist yet, and are to come from the job's parents.
     pub awaited: BTreeSet<RelativePath>,
+    /// Those that do exist, and that a parent may make anew.
+    renewable: BTreeSet<RelativePath>,
     /// Where the named inputs really lie.
     pub real_paths: Vec<PathBuf>,
 }
@@ -58,6 +61,8 @@ impl Listing {
         let indices = job.array.clone().unwrap_or_else(|| IndexSet::from_iter([0]));
         let has_parents = !job.after.is_empty() || !job.inputs_from.is_empty();
         for name in &job.inputs {
+            let place: Option<RelativePath> =
+                below(directory, name).filter(|_| has_parents).and_then(|place| place.to_str()?.parse().ok());
             let elements: Vec<Option<u32>> = if name.contains(INDEX_MARK) {
                 ensure!(
                     indices.len() <= FILES_MAX as u64,
@@ -78,8 +83,12 @@ impl Listing {
                         bail!("cannot read the input {own}: {error}")
                     }
                     Err(_) => {
-                        let awaited = below(directory, name).and_then(|place| place.to_str()?.parse().ok());
-                        listing.awaited.insert(awaited.filter(|_| has_parents).with_context(|| {
+                        // No parent would make a file of that name, and the job would wait only to fail.
+                        ensure!(
+                            !has_parents || !name.contains('*'),
+                            "the input {name} is a pattern: name its directory, or use --input-from"
+                        );
+                        listing.awaited.insert(place.clone().with_context(|| {
                             format!(
                                 "the input {own}{} does not exist in {}: check its name, or run from its directory",
                                 whose(),
@@ -89,9 +98,27 @@ impl Listing {
                     }
                 }
             }
+            if !job.after.is_empty() && below(directory, name).is_some() {
+                listing.note_renewable(name, place);
+            }
         }
         listing.check_links()?;
         Ok(listing)
+    }
+
+    fn note_renewable(&mut self, name: &str, place: Option<RelativePath>) {
+        match place.filter(|_| self.awaited.len() + self.renewable.len() < AWAITED_MAX) {
+            Some(place) if self.awaited.contains(&place) => {}
+            Some(place) => drop(self.renewable.insert(place)),
+            None => terminal::warn(format_args!(
+                "the input {name} is sent as it is now, whatever the parents write there: --input-from takes their outputs"
+            )),
+        }
+    }
+
+    /// The names to look for among the parents' outputs.
+    pub fn asked_of_parents(&self) -> impl Iterator<Item = &RelativePath> {
+        self.awaited.iter().chain(&self.renewable).take(self.awaited.len().max(AWAITED_MAX))
     }
 
     /// A link that is named is followed. One met inside a directory stays a link, so that nothing

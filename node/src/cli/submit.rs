@@ -269,7 +269,7 @@ fn request(
         array: job.array.as_ref().map(ToString::to_string),
         inputs: Default::default(),
         indexed_inputs: Default::default(),
-        awaited_inputs: listing.awaited.iter().map(ToString::to_string).collect(),
+        awaited_inputs: listing.asked_of_parents().map(ToString::to_string).collect(),
         after: job.after.clone(),
         inputs_from: job.inputs_from.clone(),
         throttle: job.throttle.and_then(std::num::NonZeroU32::new),

@@ -13,7 +13,7 @@ use gridmoot_protocol::{
     codec,
     files::{Blob, Entry, Manifest, OutputFilter, RelativePath, Source},
     ids::{AttemptId, JobId},
-    inheritance::Inheritance,
+    inheritance::{Donor, Inheritance},
     origin::{Element, Submitted},
     outcome::Span,
     record::{Records, Table},
@@ -67,10 +67,12 @@ fn complete_spec(node: &Node, submitted: &Submitted) -> anyhow::Result<Signed<Sp
     let mut finds = Finds::new();
     for parent in submitted.workflow.donors() {
         let record = node.store.get::<Submitted>(&Table::Specs.key().job(parent))?;
-        let outputs =
-            record.with_context(|| format!("job {parent} is no longer on record"))?.spec.peek()?.outputs;
+        let record = record.with_context(|| format!("job {parent} is no longer on record"))?;
+        let Spec { outputs, submitted: since, .. } = record.spec.peek()?;
+        let [theirs, ours] = [&record, submitted].map(|job| job.destination.as_ref().map(|to| &to.directory));
+        let donor = Donor { id: parent, beside_since: (theirs == ours).then_some(since) };
         for element in node.store.range(Table::Elements.key().job(parent).and_below()) {
-            look_through(node, &element?, &outputs, &mut inheritance, &mut finds)
+            look_through(node, donor, &element?, &outputs, &mut inheritance, &mut finds)
                 .with_context(|| format!("the outputs of job {parent} cannot be taken"))?;
         }
     }
@@ -83,6 +85,7 @@ fn complete_spec(node: &Node, submitted: &Submitted) -> anyhow::Result<Signed<Sp
 /// Hashes the wanted outputs of one element where they lie.
 fn look_through(
     node: &Node,
+    donor: Donor,
     Element { attempt, result, .. }: &Element,
     named: &[RelativePath],
     inheritance: &mut Inheritance,
@@ -97,7 +100,7 @@ fn look_through(
     for output in tar::Archive::new(archive).entries()? {
         let mut output = output?;
         let name: RelativePath = String::from_utf8_lossy(&output.path_bytes()).parse()?;
-        if !filter.allows(&name) || !inheritance.wants(attempt.job, &name) {
+        if !filter.allows(&name) || !inheritance.wants(donor, &name) {
             continue;
         }
         let entry = match output.header().entry_type() {

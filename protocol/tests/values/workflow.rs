@@ -4,7 +4,7 @@ use gridmoot_protocol::{
     codec,
     files::{Manifest, RelativePath},
     ids::JobId,
-    inheritance::Inheritance,
+    inheritance::{Donor, Inheritance},
     workflow::{After, Workflow},
 };
 
@@ -49,4 +49,14 @@ fn a_parents_output_replaces_an_own_input_but_not_another_output() {
     inheritance.take((parent, 2), path("state"), file("new")).unwrap();
     assert!(inheritance.take((parent, 3), path("state"), file("other")).is_err());
     assert_eq!(inheritance.finish().unwrap().entries()[&path("state")], file("new"));
+}
+
+#[test]
+fn a_parent_in_another_directory_gives_only_what_the_child_lacks() {
+    let own = BTreeMap::from(["config", "data/a"].map(|name| (path(name), file(name))));
+    let workflow = Workflow { awaited: ["config", "data", "made"].map(path).into(), ..Workflow::default() };
+    let inheritance = Inheritance::new(&workflow, &"0".parse().unwrap(), own.try_into().unwrap()).unwrap();
+    let parent = Donor { id: JobId([1; 10]), beside_since: None };
+    let wanted = ["config", "data/b", "made/c"].map(|name| inheritance.wants(parent, &path(name)));
+    assert_eq!(wanted, [false, false, true]);
 }
