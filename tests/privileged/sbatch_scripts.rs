@@ -36,6 +36,7 @@ const HEADERS: &[&str] = &[
     "--comment '-n 9 # not an option' -J \"it's\" -c 3",
     "-c\n#SBATCH 3",
     "-n 2\n\n  # a comment\n##SBATCH -n 3\n# SBATCH -n 4\n #SBATCH -n 5\n#sbatch -n 6\n#SBATCH-c 2",
+    "-n 2\n\u{a0}\n#SBATCH -n 3",
     "-n 2\nset -e\n#SBATCH -n 3",
     "-t 5\n#PBS -l nodes=2:ppn=3,walltime=1:00:00 -t 1-4",
     "-t 5\n#PBS -l select=2:ncpus=4:mpiprocs=2",

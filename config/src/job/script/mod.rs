@@ -36,8 +36,8 @@ struct Marked<'a> {
     mark: &'static str,
     /// What follows the mark.
     rest: &'a str,
-    /// No command comes before it.
-    in_header: bool,
+    /// The line of the first command, if that is not below it.
+    first_command: Option<usize>,
 }
 
 pub fn dialect(source: &Source) -> Option<Dialect> {
@@ -45,7 +45,8 @@ pub fn dialect(source: &Source) -> Option<Dialect> {
     let claim = |counts: fn(&Marked) -> bool| {
         SCHEDULERS.iter().find(|(mark, _)| lines.iter().any(|line| line.mark == *mark && counts(line)))
     };
-    let scheduler = claim(|line| line.unseen_because().is_none()).or_else(|| claim(|line| line.in_header));
+    let scheduler =
+        claim(|line| line.unseen_because().is_none()).or_else(|| claim(|line| line.first_command.is_none()));
     scheduler.map(|(_, dialect)| *dialect).or((!lines.is_empty()).then_some(Dialect::Script))
 }
 
@@ -100,11 +101,13 @@ fn interpreter(source: &Source, dialect: Dialect) -> Vec<String> {
 }
 
 fn marked_lines(source: &Source) -> Vec<Marked<'_>> {
-    let mut in_header = true;
+    let mut first_command = None;
     let marks = || SCHEDULERS.iter().map(|(mark, _)| *mark).chain(UNREAD_MARKS).chain([MOOT]);
     let marked = source.lines().filter_map(|(line, text)| {
         let trimmed = text.trim_start();
-        in_header &= trimmed.is_empty() || trimmed.starts_with('#');
+        // To a scheduler, as to a shell, a no-break space is a command.
+        let is_command = text.trim_ascii_start().starts_with(|c| c != '#');
+        first_command = first_command.or(is_command.then_some(line));
         marks().find_map(|mark| {
             let (start, rest) = trimmed.split_at_checked(mark.len())?;
             // Otherwise `#$HOME/run` and `#slurm settings` would pass for directives.
@@ -115,7 +118,7 @@ fn marked_lines(source: &Source) -> Vec<Marked<'_>> {
                 text,
                 mark,
                 rest,
-                in_header,
+                first_command,
             })
         })
     });
@@ -133,10 +136,9 @@ impl Marked<'_> {
             Some(format!("its scheduler reads only {}, in capitals", self.mark))
         } else if !self.is_exact() && self.mark != "#PBS" {
             Some("its scheduler reads no directive that is indented".to_owned())
-        } else if !self.in_header && self.mark != "#$" {
-            Some("its scheduler reads no directive after the first command".to_owned())
         } else {
-            None
+            let line = self.first_command.filter(|_| self.mark != "#$")?;
+            Some(format!("its scheduler reads no directive after the first command, which is on line {line}"))
         }
     }
 }

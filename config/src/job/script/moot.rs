@@ -28,7 +28,7 @@ const SUBMIT: Options = Options(&["
 
 pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
     // It may restrict where the job runs, so it cannot just be passed over.
-    if let Some(late) = lines.iter().find(|line| !line.in_header) {
+    if let Some(late) = lines.iter().find(|line| line.first_command.is_some()) {
         return Err(reading.source.error_at_line(late.line, "move this #MOOT line above the first command"));
     }
     for option in SUBMIT.find(reading, words::of(reading, lines)?)? {

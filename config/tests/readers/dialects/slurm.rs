@@ -55,6 +55,9 @@ fn amounts_become_totals() {
         ("-N 2 --gpus-per-node=v100:2 --cpus-per-gpu=3", [12, 4, 0]),
         ("-n 7 --ntasks-per-node=3 -c 2 --mem=1G", [14, 0, 3 * GIB]),
         ("-G 2 --ntasks-per-gpu=2 -c 2 --mem=100K", [8, 2, 1 << 20]),
+        ("-n 8 --gpus-per-task=1 --gres=gpu:4", [0, 8, 0]),
+        ("--gpus-per-socket=2 --sockets-per-node=2", [0, 4, 0]),
+        ("--gres=gpu:", [0, 1, 0]),
         ("--gres=gpu:0 -c 2", [2, 0, 0]),
         ("--gpus-per-node=2 --gres=gpu:4 --gres=nvme:9", [0, 2, 0]),
     ] {
@@ -81,6 +84,7 @@ fn what_has_no_effect_says_why() {
     assert_fate(&script("-t 5\n#SBATCH --time=6"), 2, Fate::Dropped, "line 3 sets it again");
     assert_fate(&script("-t 5\n#MOOT --time 6m"), 2, Fate::Dropped, "line 3 sets it again");
     assert_fate(&script("-t 5\ndate\n#SBATCH -n 2"), 4, Fate::Dropped, "after the first command");
+    assert_fate(&script("-t 5\n\u{a0}\n#SBATCH -n 2"), 4, Fate::Dropped, "which is on line 3");
     assert_fate(&script("-t 5\n #SBATCH -n 2"), 3, Fate::Dropped, "indented");
     assert_fate(&script("-t 5\n#sbatch -n 2"), 3, Fate::Dropped, "in capitals");
     assert_fate(&script("--account=<my project>"), 2, Fate::Dropped, "stray word");

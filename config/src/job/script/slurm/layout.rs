@@ -11,6 +11,7 @@ pub struct Layout {
     pub gpus: Option<u64>,
     pub gpus_per_node: Option<u64>,
     pub gpus_per_task: Option<u64>,
+    pub gpus_per_socket: Option<u64>,
     /// For each node too, but `--gres` is an option of its own.
     pub gres_gpus: Option<u64>,
     pub cpus_per_gpu: Option<u64>,
@@ -31,6 +32,7 @@ impl Layout {
             (self.gpus, Per::Job),
             (self.gres_gpus, Per::Node),
             (self.gpus_per_node, Per::Node),
+            (self.gpus_per_socket.map(|each| each.saturating_mul(self.hardware[0].unwrap_or(1))), Per::Node),
             (self.gpus_per_task, Per::Task),
         ];
         shape.gpus = gpus.into_iter().find_map(|(count, per)| Some((count.filter(|count| *count > 0)?, per)));
@@ -43,6 +45,12 @@ impl Layout {
         if let (Some(tasks), Some(least)) = (shape.tasks, shape.nodes) {
             let needed = shape.tasks_per_node.map_or(1, |each| tasks.div_ceil(each));
             shape.nodes = Some(needed.min(self.most_nodes.unwrap_or(least)).max(least).min(tasks));
+        }
+        if let (Some(each), Some(tasks), None) = (self.gpus_per_task, shape.tasks, shape.nodes) {
+            // Slurm adds nodes until every task has its own.
+            if each.saturating_mul(tasks) > shape.total_gpus() {
+                shape.gpus = Some((each, Per::Task));
+            }
         }
         if let (Some(each), None, Some(_)) = (self.cpus_per_gpu, shape.cpus, shape.gpus) {
             // Each task still gets a CPU.

@@ -181,6 +181,7 @@ impl Sbatch<'_, '_> {
             }
             "mem" | "mem-per-cpu" | "mem-per-gpu" => self.memory(name, values::bytes(value)?)?,
             "gpus" | "gpus-per-node" | "gpus-per-task" => self.gpus(name, items(value))?,
+            "gpus-per-socket" => self.gpus(name, items(value))?.and(picks_hardware),
             "gres" => self.generic_resources(value)?,
             _ => return Ok(None),
         }))
@@ -208,6 +209,7 @@ impl Sbatch<'_, '_> {
             "gpus" => &mut layout.gpus,
             "gpus-per-node" => &mut layout.gpus_per_node,
             "gpus-per-task" => &mut layout.gpus_per_task,
+            "gpus-per-socket" => &mut layout.gpus_per_socket,
             _ => &mut layout.gres_gpus,
         };
         *field = Some(requests.iter().map(|(_, count)| count).sum());
@@ -225,7 +227,7 @@ impl Sbatch<'_, '_> {
     fn generic_resources(&mut self, list: &str) -> Judged {
         let (mut gpus, mut verdict) = (Vec::new(), kept("asks for nothing"));
         for item in items(list).map(|item| item.trim_start_matches("gres:").trim_start_matches("gres/")) {
-            match item.split_once(':').unwrap_or((item, "1")) {
+            match item.trim_end_matches(':').split_once(':').unwrap_or((item.trim_end_matches(':'), "1")) {
                 ("gpu", request) => gpus.push(request),
                 ("none", _) => {}
                 (other, _) => {
