@@ -11,7 +11,10 @@ mod reading;
 mod script;
 mod shape;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use gridmoot_protocol::{
     files::RelativePath,
@@ -105,6 +108,8 @@ pub struct Script {
     pub calls_srun: bool,
     /// Or `mpiexec`.
     pub calls_mpirun: bool,
+    /// The programs that it calls to enter an environment or a container, which many hosts lack.
+    pub environment_tools: BTreeSet<String>,
     /// Each at its first mention, leaving out those that any Linux machine has.
     pub absolute_paths: Vec<PathUse>,
 }

@@ -106,14 +106,16 @@ fn an_array_from_an_option_gives_each_element_of_a_pbs_script_its_own_log() {
 }
 
 #[test]
-fn a_script_keeps_the_sh_of_its_home_and_its_owner_hears_of_paths_that_stay_there() {
+fn a_script_keeps_the_sh_of_its_home_and_its_owner_hears_of_what_stays_there() {
     let bed = Bed::default();
     let (home, _away) = bed.pair(1);
     std::os::unix::fs::symlink("/bin/bash", bed.path("sh")).unwrap();
-    let body = "#SBATCH -t 1\n[[ a ]] && echo kept | sed '/nowhere/d'\ndate >\"$HOME\"/lost\n";
+    let body =
+        "#SBATCH -t 1\n[[ a ]] && echo kept | sed '/nowhere/d'\ndate >\"$HOME\"/lost\nexit\nconda activate\n";
     home.write("job.sh", format!("#!{}\n{body}", bed.path("sh").display()));
     let ran = home.cli("run --anywhere job.sh");
     assert!(ran.stderr.contains("the script names $HOME (line 4). It"), "{ran:?}");
+    assert!(ran.stderr.contains("add --needs conda"), "{ran:?}");
     assert_eq!(ran.ok(), "kept");
 }
 

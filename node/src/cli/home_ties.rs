@@ -2,14 +2,23 @@
 
 use std::path::Path;
 
-use gridmoot_config::job::Script;
+use gridmoot_config::job::{JobFile, Script};
 
 use super::terminal;
 
 const PATHS_SHOWN_MAX: usize = 3;
 
+pub fn warn(job: &JobFile) {
+    let Some(script) = &job.script else { return };
+    warn_of_paths(script);
+    // Whatever software the job names is trusted to bring them.
+    for tool in script.environment_tools.iter().filter(|_| job.modules.is_empty() && job.needs.is_empty()) {
+        terminal::warn(format_args!("the script calls {tool}, which its host may lack: add --needs {tool}"));
+    }
+}
+
 /// A failed `cd` stops no script, and what it writes under `$HOME` at a host is thrown away.
-pub fn warn_of_paths(script: &Script) {
+fn warn_of_paths(script: &Script) {
     // Much that starts with a slash is a pattern for sed or awk.
     let is_real = |path: &str| {
         Path::new(path).ancestors().any(|part| part.parent().is_some() && part.is_absolute() && part.exists())

@@ -83,6 +83,7 @@ fn job_json(job: &JobFile) -> Value {
             "interpreter": script.interpreter,
             "calls_srun": script.calls_srun,
             "calls_mpirun": script.calls_mpirun,
+            "environment_tools": script.environment_tools,
             "absolute_paths": script.absolute_paths,
         })),
         "tags": job.tags,
@@ -151,6 +152,7 @@ fn add_script(fields: &mut Fields, script: &Script) {
         "calls",
         script.calls_srun.then_some("srun").into_iter().chain(script.calls_mpirun.then_some("mpirun")),
     );
+    fields.add("also calls", &script.environment_tools);
     fields.add(
         "absolute paths",
         script.absolute_paths.iter().map(|used| format!("{} (line {})", used.path, used.line)),

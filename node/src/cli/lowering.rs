@@ -26,7 +26,7 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
             job.env.insert(name, value);
         }
     }
-    job.script.iter().for_each(home_ties::warn_of_paths);
+    home_ties::warn(&job);
     log_names::settle(&mut job, directory)?;
     let steps = preparations(&job, directory)?;
     if !steps.is_empty() {

@@ -15,6 +15,8 @@ use crate::job::{
 const PREFIXES: [&str; 10] = ["if", "then", "else", "elif", "do", "!", "{", "time", "eval", "command"];
 /// Elsewhere they fail, and the script goes on as if its further jobs had been submitted.
 const SUBMITTERS: [&str; 5] = ["sbatch", "salloc", "qsub", "bsub", "condor_submit"];
+const ENVIRONMENT_TOOLS: [&str; 7] =
+    ["conda", "mamba", "micromamba", "spack", "singularity", "apptainer", "docker"];
 
 pub fn read(reading: &mut Reading) {
     let Some(mut script) = reading.job.script.take() else { return };
@@ -32,6 +34,11 @@ pub fn read(reading: &mut Reading) {
                     |name| words.iter().any(|word| word.rsplit(['/', '=', '"', '\'']).next() == Some(name));
                 script.calls_srun |= mentions("srun");
                 script.calls_mpirun |= ["mpirun", "mpiexec", "mpiexec.hydra"].into_iter().any(mentions);
+                // A path is the owner's own copy, or is flagged as such.
+                let tools = ENVIRONMENT_TOOLS
+                    .into_iter()
+                    .filter(|tool| program == tool || *program == "srun" && arguments.contains(tool));
+                script.environment_tools.extend(tools.map(str::to_owned));
             }
             if SUBMITTERS.contains(&program.rsplit('/').next().unwrap_or_default()) && !arguments.is_empty() {
                 reading.note(line, command, home_only("submits to the batch system at home"));
