@@ -127,9 +127,11 @@ fn a_store_that_runs_out_of_room_in_mid_write_loses_nothing() {
 fn a_guest_that_fills_the_spool_is_stopped_and_a_full_host_takes_no_more() {
     let bed = Bed::default();
     let volume = Volume::at(bed.path("away"), 128);
-    let (home, _away) = bed.pair(1);
+    let (home, away) = bed.pair(1);
     let glutton = "while :; do head -c 1M /dev/zero >>/tmp/scratch; sleep 0.02; done";
     home.run("", glutton).exits(125).complains(&["wrote more than"]);
+    // Clearing it up would make room again.
+    away.await_empty_spool();
 
     volume.fill();
     await_that("its advert", || home.peer("away")["shares"][0]["problem"].is_string());

@@ -237,7 +237,8 @@ fn a_new_rule_on_what_may_leave_covers_the_jobs_that_wait() {
     assert!(home.wait(&bound).exits(1).stderr.contains("may not leave this site"));
     home.cli("resume").ok();
     home.wait(&free).ok();
-    assert_eq!(bed.start_sites(), ["away", "home"]);
+    assert_eq!([&public, &free].map(|job| home.status(job)["site"].clone()), ["away", "home"]);
+    bed.assert_each_started_once(2);
 }
 
 #[test]

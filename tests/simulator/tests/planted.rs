@@ -49,7 +49,7 @@ const BUGS: [Bug; 11] = [
         file: "protocol/src/host/admission.rs",
         right: "if self.memory.has_seen(",
         wrong: "if false && self.memory.has_seen(",
-        caught_as: &["a second start", "a start after the end"],
+        caught_as: &["a second start", "a start after the end", "no receipt"],
     },
     Bug {
         name: "silence is taken for failure",
