@@ -3,6 +3,7 @@
 mod amounts;
 mod description;
 mod dialect;
+mod in_place;
 mod ledger;
 mod native;
 mod paths;
@@ -26,6 +27,7 @@ use serde::Serialize;
 
 pub use self::{
     dialect::Dialect,
+    in_place::AtHome,
     ledger::{Directive, Fate},
 };
 use crate::source::{FileError, Source};
@@ -93,6 +95,7 @@ pub struct JobFile {
     pub streams: Streams,
     /// What the logs' files already hold is to be kept.
     pub appends: bool,
+    pub at_home: AtHome,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! What a job written for a batch system expects of the place where it runs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{codec::KIB, pattern::Pattern};
@@ -14,6 +16,23 @@ pub struct Script {
     pub interpreter: Vec<String>,
     /// Whose variables and commands it is given, whatever the host runs.
     pub scheduler: Option<Scheduler>,
+    pub in_place: Option<InPlace>,
+}
+
+/// How a script runs unconfined among its owner's files. Such a spec never leaves its origin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InPlace {
+    pub submit_directory: String,
+    pub working_directory: String,
+    /// The script's own file.
+    pub path: Option<String>,
+    /// The variables that it inherits from its submitter.
+    pub environment: BTreeMap<String, String>,
+    pub umask: u32,
+    /// What the logs' files already hold is kept.
+    pub appends: bool,
+    /// The node's account is the owner's own. Otherwise the helper starts it as its owner.
+    pub as_node: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +41,17 @@ pub enum Scheduler {
     Slurm,
     Pbs,
     GridEngine,
+}
+
+impl Scheduler {
+    /// The kind of manager that reads its directives.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Slurm => "slurm",
+            Self::Pbs => "pbs",
+            Self::GridEngine => "gridengine",
+        }
+    }
 }
 
 /// The files that stand for standard input, output and error.

@@ -175,7 +175,7 @@ impl Site {
             *until <= now.moment || self.origin.members().all(|site| heard.contains(&site))
         };
         if self.settling.take_if(over).is_some() {
-            self.origin.resume(now);
+            self.origin.resume(now, &mut self.step);
             self.host.resume(&mut self.step);
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     index_set::IndexSet,
     requirements::{self, Requirements},
     resources::{CPUS, Resources},
-    script::{SCRIPT_BYTES_MAX, Script, Signal, Streams},
+    script::{InPlace, SCRIPT_BYTES_MAX, Script, Signal, Streams},
     time::Timestamp,
 };
 
@@ -186,6 +186,17 @@ impl Spec {
     /// The one part of a spec that has passed [`Self::validate`].
     pub fn part(&self) -> &Part {
         &self.parts[0]
+    }
+
+    pub fn script(&self) -> Option<&Script> {
+        match &self.parts.first()?.steps.first()?.runtime {
+            Runtime::Script(script) => Some(script),
+            Runtime::Process => None,
+        }
+    }
+
+    pub fn in_place(&self) -> Option<&InPlace> {
+        self.script()?.in_place.as_ref()
     }
 
     pub fn needs(&self) -> Needs {

@@ -7,11 +7,11 @@ use crate::{
     controls::Control,
     files::Blob,
     host::{Capacity, ManagerPolicy},
-    ids::{AttemptId, JobId, ShareName, SiteId, UserName},
+    ids::{AttemptId, JobId, Label, ShareName, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
     message::{Body, Message},
-    origin::{Archive, Destination, Peer, Submitted},
+    origin::{Archive, Destination, Look, Peer, Submitted},
     outcome::{Kill, Report},
     record::Batch,
     resources::Quantities,
@@ -79,6 +79,11 @@ pub enum OriginEvent {
         job: JobId,
         spec: Signed<Spec>,
         rule: String,
+    },
+    /// What home's batch system says of a tracked job, or why it could not be asked.
+    Sighted {
+        job: JobId,
+        look: Result<Look, String>,
     },
     /// With a note for each output that had to land beside its name.
     Landed {
@@ -150,6 +155,8 @@ pub enum Effect {
         job: JobId,
         submitted: Box<Submitted>,
     },
+    /// Poll this manager for as long as it has tracked jobs. Answered by [`OriginEvent::Sighted`].
+    Track(Label),
     /// Fetch the inputs and make the attempt's directory. Answered by [`HostEvent::Staged`].
     Stage(Arc<Assignment>),
     /// Hand the runner to the batch system, then watch it. Answered by [`HostEvent::Observed`].

@@ -6,6 +6,7 @@ mod conformance;
 mod disks;
 mod gridengine;
 mod htcondor;
+mod in_place;
 mod login_nodes;
 mod managers;
 mod modules;

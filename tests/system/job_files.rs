@@ -42,7 +42,7 @@ fn a_job_is_refused_rather_than_run_without_a_requirement() {
     let bed = Bed::default();
     let home = bed.site("home").slots(1).start();
     home.write("job.sh", "#!/bin/sh\n#SBATCH -d afterok:7\nmodule load gcc\n");
-    home.cli("submit job.sh").complains(&["Slurm script", "--anywhere", "whole gridmoot ids"]);
+    home.cli("submit job.sh").complains(&["Slurm script", "line 2", "whole gridmoot ids"]);
     home.write("job.sub", "executable = /bin/true\nrequirements = HasFoo\nrequest_disk = 1G\nqueue");
     home.cli("run job.sub").complains(&["line 2, requirements = HasFoo"]);
     assert_eq!(home.cli("jobs --json").ok(), "[]");

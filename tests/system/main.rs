@@ -7,6 +7,7 @@ mod confinement;
 mod crashes;
 mod files;
 mod glue;
+mod in_place;
 mod job_files;
 mod jobs;
 mod login_nodes;

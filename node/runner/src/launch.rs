@@ -1,15 +1,15 @@
 //! A step of one element, with all that depends on the element and the host filled in.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use gridmoot_protocol::{
     pattern::{Facts, Pattern},
-    script::Signal,
+    script::{InPlace, Signal},
     spec::{Runtime, Spec, Step},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Plan, dialect::Setting};
+use crate::{Plan, dialect::Setting, plan::is_scheduler_s};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Launch {
@@ -25,6 +25,25 @@ pub(crate) struct Launch {
     pub echo_bytes: u64,
     /// And how long after the start it is due.
     pub warning: Option<(Signal, Duration)>,
+    /// For a script that runs in place: its working directory and its umask.
+    pub place: Option<(String, u32)>,
+    /// What the logs' files already hold is kept.
+    pub appends: bool,
+}
+
+impl Launch {
+    /// A script that is submitted from within another job must not take that one's allocation for its own.
+    fn take_up(&mut self, place: &InPlace) {
+        let is_of_a_job = |name: &str| {
+            is_scheduler_s(name) && self.env.contains_key(name)
+                || ["GRIDMOOT_CPUS", "GRIDMOOT_TASKS", "CUDA_VISIBLE_DEVICES"].contains(&name)
+                || name.starts_with("SLURM_") && name != "SLURM_CONF"
+        };
+        let inherited =
+            Vec::from_iter(place.environment.clone().into_iter().filter(|(name, _)| !is_of_a_job(name)));
+        self.env.extend(inherited);
+        (self.place, self.appends) = (Some((place.working_directory.clone(), place.umask)), place.appends);
+    }
 }
 
 /// An element's surroundings, with paths as the job sees them.
@@ -43,6 +62,9 @@ impl Place<'_> {
     pub fn launch(&self, step: &Step) -> Launch {
         let (assignment, facts) = (&self.plan.assignment, self.facts(step));
         let mut launch = Launch { env: self.plan.base_environment(self.scratch), ..Launch::default() };
+        // A guest's spec may say anything.
+        let in_place = self.spec.in_place().filter(|_| !assignment.guest);
+        in_place.inspect(|place| launch.take_up(place));
         launch.env.extend(step.env.clone());
         if let Runtime::Script(script) = &step.runtime {
             let setting = Setting {
@@ -51,7 +73,7 @@ impl Place<'_> {
                 array: self.spec.array.as_ref(),
                 site: self.plan.site.as_str(),
                 home: self.spec.owner.site.as_str(),
-                work: self.work,
+                work: in_place.map_or(self.work, |place| &place.submit_directory),
                 scratch: self.scratch,
             };
             // A scheduler runs a copy. Any other script may look for its files beside itself.
@@ -59,8 +81,14 @@ impl Place<'_> {
             if let Some(scheduler) = script.scheduler {
                 (launch.files, path) =
                     (setting.supply(scheduler, &mut launch.env), setting.own_file("script"));
+            } else if in_place.is_some() {
+                path = setting.own_file("script");
             }
-            launch.command.extend(script.interpreter.iter().chain([&path]).cloned());
+            let unchanged = |own: &&String| {
+                script.scheduler.is_none() && fs::read(own).is_ok_and(|text| text == script.text)
+            };
+            let own = in_place.and_then(|place| place.path.as_ref()).filter(unchanged);
+            launch.command.extend(script.interpreter.iter().chain([own.unwrap_or(&path)]).cloned());
             launch.files.push((path, script.text.clone()));
         }
         launch.command.extend(step.command.clone());

@@ -51,6 +51,10 @@ pub struct Limits {
     pub min_free: u64,
 }
 
+pub(crate) fn is_scheduler_s(variable: &str) -> bool {
+    SCHEDULERS.iter().any(|prefix| variable.starts_with(prefix))
+}
+
 impl Plan {
     pub(crate) fn spec(&self) -> anyhow::Result<Spec> {
         Ok(self.assignment.spec.peek()?)
@@ -87,10 +91,7 @@ impl Plan {
             let given = std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
             // Slurm's own array is not the owner's.
-            let is_scheduler_s = |name: &str| {
-                SCHEDULERS.iter().any(|prefix| name.starts_with(prefix)) && !name.contains("ARRAY")
-            };
-            variables.extend(given.filter(|(name, _)| is_scheduler_s(name)));
+            variables.extend(given.filter(|(name, _)| is_scheduler_s(name) && !name.contains("ARRAY")));
             if variables.contains_key("SLURM_JOB_ID") || variables.contains_key("PBS_JOBID") {
                 variables.extend(std::env::var("PATH").map(|path| ("PATH".to_owned(), path)));
                 variables.insert("SRUN_CPUS_PER_TASK".to_owned(), each_task);

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, PipeWriter, Read, Take, Write},
+    io::{self, PipeWriter, Read, Seek, SeekFrom, Take, Write},
     os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
     path::Path,
     process::{Command, Stdio},
@@ -28,7 +28,7 @@ impl<'a> Echoes<'a> {
         pipes: &'a [PipeWriter; 2],
     ) -> anyhow::Result<Self> {
         for (name, contents) in &launch.files {
-            create(&work.join(name), 0o700)
+            create(&work.join(name), 0o700, false)
                 .and_then(|mut file| file.write_all(contents))
                 .with_context(|| format!("cannot write {name}"))?;
         }
@@ -39,10 +39,12 @@ impl<'a> Echoes<'a> {
         let mut echoes = Self::default();
         let mut open = |stream: usize| -> anyhow::Result<OwnedFd> {
             let Some(name) = &launch.logs[stream] else { return Ok(pipes[stream].try_clone()?.into()) };
-            let file =
-                create(&work.join(name), 0o666).with_context(|| format!("cannot write the log {name}"))?;
+            let file = create(&work.join(name), 0o666, launch.appends)
+                .with_context(|| format!("cannot write the log {name}"))?;
             if file.metadata()?.is_file() {
-                echoes.0.push((File::open(work.join(name))?.take(launch.echo_bytes), &pipes[stream]));
+                let mut reader = File::open(work.join(name))?;
+                reader.seek(SeekFrom::End(0))?;
+                echoes.0.push((reader.take(launch.echo_bytes), &pipes[stream]));
             }
             Ok(file.into())
         };
@@ -60,8 +62,14 @@ impl<'a> Echoes<'a> {
     }
 }
 
-/// Empty, and appended to, so that a script's own `>>` to its log overwrites nothing.
-fn create(path: &Path, mode: u32) -> io::Result<File> {
+/// Empty unless `keep`, and appended to, so that a script's own `>>` to its log overwrites nothing.
+fn create(path: &Path, mode: u32, keep: bool) -> io::Result<File> {
     path.parent().into_iter().try_for_each(fs::create_dir_all)?;
-    File::options().write(true).create(true).truncate(true).custom_flags(libc::O_APPEND).mode(mode).open(path)
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(!keep)
+        .custom_flags(libc::O_APPEND)
+        .mode(mode)
+        .open(path)
 }

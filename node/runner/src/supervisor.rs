@@ -26,6 +26,7 @@ use nix::{
         resource::{UsageWho, getrusage},
         signal::{SigSet, Signal},
         signalfd::{SfdFlags, SignalFd},
+        stat::{Mode, umask},
         time::TimeValLike,
     },
 };
@@ -156,9 +157,17 @@ impl Supervisor {
         let Launch { command: words, env, .. } = step;
         // An earlier element may have changed the flags of the pipes that they all share.
         self.logs.iter().try_for_each(|pipe| fcntl(pipe, FcntlArg::F_SETFL(OFlag::empty())).map(drop))?;
+        let mut work = self.work.as_path();
+        if let Some((directory, mask)) = &step.place {
+            work = directory.as_ref();
+            if let Err(error) = std::env::set_current_dir(work) {
+                return Ok(Err(format!("its directory {directory} cannot be entered: {error}")));
+            }
+            umask(Mode::from_bits_truncate(*mask));
+        }
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_clear().envs(env).current_dir(&self.work).process_group(0);
-        let echoes = match Echoes::connect(&mut command, step, &self.work, &self.logs) {
+        command.args(&words[1..]).env_clear().envs(env).current_dir(work).process_group(0);
+        let echoes = match Echoes::connect(&mut command, step, work, &self.logs) {
             Ok(echoes) => echoes,
             Err(error) => return Ok(Err(format!("{error:#}"))),
         };
@@ -166,7 +175,7 @@ impl Supervisor {
         let blocked = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK)?;
         let child = command.spawn();
         (blocked | Signal::SIGCHLD).thread_block()?;
-        Ok(child.map(|child| (child.id(), echoes)).map_err(|error| explain(&words[0], &self.work, &error)))
+        Ok(child.map(|child| (child.id(), echoes)).map_err(|error| explain(&words[0], work, &error)))
     }
 }
 

@@ -188,7 +188,13 @@ pub async fn abandon(
     };
     let held = view.record.is_recalling() || view.record.hold.is_some() && !view.record.waiting.is_empty();
     let hosts = &all & &if site.is_some() { named } else { node.engine.read(silent).await };
-    if hosts.is_empty() && !held {
+    let is_tracked = view.record.tracking.is_some() && !view.state().is_final();
+    if is_tracked && rerun {
+        return Err(ApiError::invalid(
+            "only its owner can submit a script that runs in place: submit it again",
+        ));
+    }
+    if hosts.is_empty() && !held && !is_tracked {
         let refusal = match (&site, all.len()) {
             _ if view.state().is_final() => format!("has already {}", view.state()),
             (Some(site), _) => format!("has nothing at {site}"),

@@ -45,6 +45,10 @@ pub async fn stream(
     Parameters(query): Parameters<LogQuery>,
 ) -> Result<Response, ApiError> {
     let job = Job::find(&node, &caller, &job).await?;
+    if job.submitted.batch.is_some() {
+        let message = "the job's logs are its owner's files, which `batch.streams` in its status names";
+        return Err(ApiError::new(StatusCode::CONFLICT, message));
+    }
     let wanted = selected(&job, query.indices.as_deref())?;
     let changes = node.watchers.subscribe(job.id);
     Ok(stream_lines(async move |lines| {

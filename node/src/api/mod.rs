@@ -6,6 +6,7 @@ mod caller;
 mod error;
 mod files;
 pub mod glue;
+mod in_place;
 mod jobs;
 mod logs;
 pub mod proofs;
@@ -103,6 +104,7 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/files/missing", post(files::missing))
         .route("/v1/jobs", get(jobs::list).post(submit::submit))
         .route("/v1/jobs/check", post(submit::check))
+        .route("/v1/jobs/handover", post(in_place::handover))
         .route("/v1/jobs/{job}", get(jobs::status).delete(jobs::remove))
         .route("/v1/jobs/{job}/abandon", post(jobs::abandon))
         .route("/v1/jobs/{job}/watch", get(jobs::watch))

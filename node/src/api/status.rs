@@ -155,6 +155,9 @@ impl Sighting {
         for placed in view.attempts.iter().filter(|placed| !matches!(placed.phase, Phase::Landing(_))) {
             *sites.entry(self.name(placed.host)).or_default() += placed.indices.len();
         }
+        if view.record.tracking.is_some() && !view.record.waiting.is_empty() {
+            *sites.entry(node.identity.me.name.to_string()).or_default() += view.record.waiting.len();
+        }
         let (exit_code, reason) = verdict(&view, spec);
         let mut remarks = view.record.remarks.clone();
         if let more @ 1.. = view.record.remarks_made - remarks.len() as u64 {
@@ -186,6 +189,7 @@ impl Sighting {
             outputs: spec.outputs.iter().map(ToString::to_string).collect(),
             unfetched: !view.record.unfetched.is_empty(),
             rerunnable: spec.lease_seconds.is_some(),
+            batch: super::in_place::batch_status(job, &view),
             transfer: node
                 .meters
                 .read(job.id)

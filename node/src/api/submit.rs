@@ -16,7 +16,7 @@ use gridmoot_protocol::{
     record::{Records, Table},
     requirements::Requirements,
     resources::{CPUS, Resources},
-    script::Script,
+    script::{InPlace, Script},
     share::describe_start,
     spec::{LEASE_SECONDS_DEFAULT, Layout, Part, Permitted, Runtime, Spec, Step},
     time::Timestamp,
@@ -25,7 +25,7 @@ use gridmoot_protocol::{
 use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
-    requirements,
+    in_place, requirements,
     status::{Job, Sighting},
     types::{Amount, Input, JobRequest, JobStatus, ScriptRequest, SiteVerdict, Text},
     workflow,
@@ -53,7 +53,11 @@ pub async fn submit(
     let (requirements, untranslated) = requirements::of(&node, &request).await?;
     let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
     let inputs = std::mem::take(&mut request.inputs);
+    let batch = request.batch.clone();
     let mut spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
+    if let Some(batch) = &batch {
+        in_place::check_visible(&node, &spec, batch).await?;
+    }
     let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
         let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
@@ -68,7 +72,8 @@ pub async fn submit(
     if sources.iter().flatten().map(|path| path.as_os_str().len() + 4).sum::<usize>() > SOURCES_BYTES_MAX {
         return Err(ApiError::invalid("the inputs' names are over 32 MiB: name their directory"));
     }
-    let submitted = Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs, sources };
+    let submitted =
+        Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs, sources, batch };
     let fresh = Job { id: spec.id(node.identity.me.id), spec, submitted };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
@@ -84,7 +89,10 @@ pub async fn submit(
             );
             return Err(ApiError::new(StatusCode::CONFLICT, message));
         }
-        admit(core, &submission.spec, most_jobs, kept_home.as_deref())?;
+        match submission.record.batch {
+            Some(_) => admit_owner(core, &submission.spec, most_jobs)?,
+            None => drop(admit(core, &submission.spec, most_jobs, kept_home.as_deref())?),
+        }
         core.site.submit(submission, now);
         Ok::<_, ApiError>(true)
     };
@@ -98,7 +106,7 @@ pub async fn submit(
         blocking(move || first_with_key(&node, fresh)).await?
     };
     let mut status = job.status_at(&node, sighting).await?;
-    status.remarks.extend(untranslated);
+    status.remarks.extend(untranslated.filter(|_| job.spec.in_place().is_none()));
     Ok(Json(status))
 }
 
@@ -151,6 +159,11 @@ fn admit(
     most_jobs: u64,
     kept_home: Option<&str>,
 ) -> Result<Vec<SiteReason>, ApiError> {
+    admit_owner(core, spec, most_jobs)?;
+    core.site.origin().check_feasible(spec).map_err(|reasons| infeasible(&reasons, kept_home))
+}
+
+pub fn admit_owner(core: &Core, spec: &Spec, most_jobs: u64) -> Result<(), ApiError> {
     if core.site.controls().bans(&spec.owner) {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
@@ -163,11 +176,14 @@ fn admit(
         );
         return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
     }
-    core.site.origin().check_feasible(spec).map_err(|reasons| infeasible(&reasons, kept_home))
+    Ok(())
 }
 
 /// Why the site's rules keep this job at home, if they do.
 async fn kept_home(node: &Node, caller: &Caller, request: &JobRequest) -> Option<String> {
+    if request.in_place.is_some() || request.batch.is_some() {
+        return Some(in_place::RULE.to_owned());
+    }
     let settings = node.settings();
     if settings.export == Default::default() {
         return None;
@@ -197,7 +213,8 @@ fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
     let same_inputs = contents(&first).is_none_or(|known| Some(known) == contents(&repeat));
     if same_inputs
         && first.submitted.workflow == repeat.submitted.workflow
-        && first.spec == (Spec { submitted: first.spec.submitted, inputs: first.spec.inputs, ..repeat.spec })
+        && first.submitted.batch.is_some() == repeat.submitted.batch.is_some()
+        && essence(&first.spec) == essence(&repeat.spec)
     {
         return Ok(first);
     }
@@ -206,6 +223,17 @@ fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
         first.spec.key, first.id
     );
     Err(ApiError::new(StatusCode::CONFLICT, message))
+}
+
+/// A spec less what differs between two submissions of the same job.
+fn essence(spec: &Spec) -> Spec {
+    let mut spec = Spec { submitted: Timestamp::default(), inputs: None, ..spec.clone() };
+    for step in spec.parts.iter_mut().flat_map(|part| &mut part.steps) {
+        if let Runtime::Script(Script { in_place: Some(place), .. }) = &mut step.runtime {
+            place.environment.clear();
+        }
+    }
+    spec
 }
 
 fn infeasible(reasons: &[SiteReason], kept_home: Option<&str>) -> ApiError {
@@ -223,13 +251,18 @@ fn infeasible(reasons: &[SiteReason], kept_home: Option<&str>) -> ApiError {
 }
 
 /// The validated spec, less its inputs.
-async fn spec(
-    node: &Node,
+pub async fn spec(
+    node: &Arc<Node>,
     caller: &Caller,
-    request: JobRequest,
+    mut request: JobRequest,
     requirements: Requirements,
     kept_home: Option<&str>,
 ) -> Result<Spec, ApiError> {
+    let place = match request.in_place.take() {
+        Some(_) if request.script.is_none() => return Err(ApiError::invalid("only a script runs in place")),
+        Some(place) => Some(in_place::terms(node, caller, &request, place).await?),
+        None => None,
+    };
     let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
     if request.lease_seconds.is_some() && !request.rerunnable {
         return Err(ApiError::invalid("only a rerunnable job has a lease: add --rerunnable"));
@@ -247,7 +280,7 @@ async fn spec(
             share: request.queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default(),
             requirements,
             steps: vec![Step {
-                runtime: request.script.map_or(Runtime::Process, script),
+                runtime: request.script.map_or(Runtime::Process, |it| script(it, place)),
                 command: request.command,
                 env: request.env,
                 streams: request.streams,
@@ -277,12 +310,15 @@ async fn spec(
     Ok(spec)
 }
 
-fn script(ScriptRequest { text, interpreter, scheduler }: ScriptRequest) -> Runtime {
+fn script(
+    ScriptRequest { text, interpreter, scheduler }: ScriptRequest,
+    in_place: Option<InPlace>,
+) -> Runtime {
     let text = match text {
         Text::Utf8(text) => text.into_bytes(),
         Text::Bytes(bytes) => bytes,
     };
-    Runtime::Script(Script { text, interpreter, scheduler })
+    Runtime::Script(Script { text, interpreter, scheduler, in_place })
 }
 
 fn resources(amounts: BTreeMap<String, Amount>, tasks: u32) -> Result<Resources, ApiError> {

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gridmoot_protocol::requirements::Launcher;
+use gridmoot_protocol::{
+    ids::Label,
+    origin::{BatchJob, Whereabouts},
+    requirements::Launcher,
+};
 pub use gridmoot_protocol::{
     origin::{Counts, JobState},
     script::{Scheduler, Signal, Streams},
@@ -70,6 +74,45 @@ pub struct JobRequest {
     /// Where the outputs belong.
     pub directory: Option<String>,
     pub umask: Option<u32>,
+    /// For a script that the node is to start among the caller's files, as the caller.
+    pub in_place: Option<InPlaceRequest>,
+    /// For a script that the caller has submitted to home's batch system, and that the node is to track.
+    pub batch: Option<BatchJob>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct InPlaceRequest {
+    pub working_directory: String,
+    /// The script's own file.
+    pub path: Option<String>,
+    pub environment: BTreeMap<String, String>,
+    /// What the logs' files already hold is to be kept.
+    pub appends: bool,
+}
+
+/// What a caller needs in order to submit a script to home's batch system.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handover {
+    /// The id that the job will have, under the request's key.
+    pub id: String,
+    pub site: String,
+    pub manager: Label,
+    /// The parents that have yet to end, each as `CONDITION:BATCH_ID`.
+    pub after: Vec<String>,
+}
+
+/// Where a tracked job stands in its batch system.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BatchStatus {
+    pub job: BatchJob,
+    pub scheduler: Scheduler,
+    /// The names of its logs.
+    pub streams: Streams,
+    /// Lists of indices.
+    pub unfinished: String,
+    pub running: String,
+    pub whereabouts: BTreeMap<u32, Whereabouts>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -160,6 +203,8 @@ pub struct JobStatus {
     /// Whether outputs are at the site and not yet in that directory. `wait`, `run` and `fetch` write them.
     pub unfetched: bool,
     pub rerunnable: bool,
+    /// Set if its owner submitted it to home's batch system.
+    pub batch: Option<BatchStatus>,
     /// While files move between sites.
     pub transfer: Option<Transfer>,
     pub submitted: jiff::Timestamp,

@@ -10,7 +10,7 @@ use gridmoot_protocol::index_set::IndexSet;
 
 use super::{
     client::{Client, patiently},
-    outputs, show, terminal,
+    in_place, outputs, show, terminal,
 };
 use crate::api::types::{Abandonment, JobState, JobStatus, Removal, Selection};
 
@@ -82,6 +82,25 @@ pub async fn until_finished(
     .await
 }
 
+/// As [`until_finished`], and says nothing.
+pub async fn to_the_end(
+    client: &Client,
+    job: &str,
+    mut update: impl FnMut(&JobStatus),
+) -> anyhow::Result<()> {
+    patiently(async || {
+        let mut statuses = client.lines::<JobStatus>(&format!("jobs/{job}/watch"), &()).await?;
+        while let Some(status) = statuses.next().await.transpose()? {
+            update(&status);
+            if status.state.is_final() {
+                return Ok(());
+            }
+        }
+        anyhow::bail!("the node stopped following job {job}")
+    })
+    .await
+}
+
 fn obstacles(status: &JobStatus) -> Vec<String> {
     let waiting = status.waiting_for.iter().filter(|verdict| {
         status.state == JobState::Waiting && (verdict.fits || status.waiting_for.len() == 1)
@@ -116,9 +135,12 @@ pub async fn cancel(
     indices: Option<IndexSet>,
     json: bool,
 ) -> anyhow::Result<u8> {
-    let selection = Selection { indices: indices.map(|indices| indices.to_string()) };
+    let selection = Selection { indices: indices.as_ref().map(ToString::to_string) };
     let mut statuses =
         each(jobs, async |job| client.post(&format!("jobs/{job}/cancel"), &selection).await).await;
+    for status in &statuses {
+        in_place::cancel(client, status, indices.as_ref()).await;
+    }
     let deadline = tokio::time::Instant::now() + CANCEL_SHOWN_WITHIN;
     for status in &mut statuses {
         let id = status.id.clone();

@@ -79,6 +79,7 @@ fn job_json(job: &JobFile) -> Value {
         "dialect": job.dialect,
         "directives": job.directives,
         "home_only": job.home_only().next().is_some(),
+        "in_place": job.runs_in_place(),
         "script": job.script.as_ref().map(|script| json!({
             "interpreter": script.interpreter,
             "calls_srun": script.calls_srun,
@@ -174,10 +175,12 @@ fn add_requirements(fields: &mut Fields, job: &JobFile) {
 }
 
 fn travels(job: &JobFile) -> Option<&'static str> {
-    if job.home_only().next().is_some() {
+    if job.runs_in_place() && job.home_only().next().is_some() {
+        Some("no: it has home-only directives, and runs in place at home")
+    } else if job.home_only().next().is_some() {
         Some("no: it has home-only directives")
     } else if job.is_tied_to_its_directory() {
-        Some("not until it names its inputs or says --anywhere")
+        Some("not until it names its inputs or says --anywhere; it runs in place at home")
     } else {
         (job.dialect != Dialect::Native).then_some("yes")
     }

@@ -9,9 +9,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use super::{
     client::{Client, patiently},
-    terminal,
+    in_place, terminal,
 };
-use crate::api::types::{LogChunk, LogQuery, Stream};
+use crate::api::types::{JobStatus, LogChunk, LogQuery, Stream};
 
 pub async fn run(
     client: &Client,
@@ -24,18 +24,22 @@ pub async fn run(
     if !follow && status.sites.is_empty() {
         terminal::warn(format_args!("job {} has not run, so it has no logs", status.id));
     }
-    print(client, &status.id, follow, indices, json, &ProgressBar::hidden()).await
+    print(client, &status, follow, indices, json, &ProgressBar::hidden()).await
 }
 
 /// After a restart of the node it carries on from the byte where it was.
 pub async fn print(
     client: &Client,
-    job: &str,
+    status: &JobStatus,
     follow: bool,
     indices: Option<IndexSet>,
     json: bool,
     bar: &ProgressBar,
 ) -> anyhow::Result<()> {
+    if status.batch.is_some() {
+        return in_place::print_logs(client, status, follow, indices, json, bar).await;
+    }
+    let job = &status.id;
     let mut position =
         LogQuery { follow, indices: indices.map(|indices| indices.to_string()), ..LogQuery::default() };
     patiently(async || {
@@ -45,20 +49,25 @@ pub async fn print(
                 (position.index, position.stdout, position.stderr) = (chunk.index, 0, 0);
             }
             let bytes = BASE64.decode(chunk.data.as_bytes())?;
-            // A bar would be drawn over a line that is not yet whole.
-            if !bytes.ends_with(b"\n") {
-                bar.finish_and_clear();
-                bar.set_draw_target(ProgressDrawTarget::hidden());
-            }
-            bar.suspend(|| match chunk.stream {
-                _ if json => terminal::write_out(format!("{}\n", serde_json::to_string(&chunk)?).as_bytes()),
-                Stream::Stdout => terminal::write_out(&bytes),
-                Stream::Stderr => Ok(std::io::stderr().write_all(&bytes)?),
-            })?;
+            show(chunk.index, chunk.stream, &bytes, json, bar)?;
             *if chunk.stream == Stream::Stdout { &mut position.stdout } else { &mut position.stderr } +=
                 bytes.len() as u64;
         }
         Ok(())
     })
     .await
+}
+
+pub fn show(index: u32, stream: Stream, bytes: &[u8], json: bool, bar: &ProgressBar) -> anyhow::Result<()> {
+    let chunk = || LogChunk { index, stream, data: BASE64.encode(bytes) };
+    // A bar would be drawn over a line that is not yet whole.
+    if !bytes.ends_with(b"\n") {
+        bar.finish_and_clear();
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    bar.suspend(|| match stream {
+        _ if json => terminal::write_out(format!("{}\n", serde_json::to_string(&chunk())?).as_bytes()),
+        Stream::Stdout => terminal::write_out(bytes),
+        Stream::Stderr => Ok(std::io::stderr().write_all(bytes)?),
+    })
 }

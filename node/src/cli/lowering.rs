@@ -21,11 +21,7 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
     for it in job.directives.iter().filter(|directive| directive.fate == Fate::Dropped) {
         terminal::warn(format_args!("line {}, {}, is dropped: {}", it.line, it.text, it.reason));
     }
-    for name in std::mem::take(&mut job.exported) {
-        if let (false, Ok(value)) = (job.env.contains_key(&name), std::env::var(&name)) {
-            job.env.insert(name, value);
-        }
-    }
+    pass_on_exported(&mut job);
     log_names::settle(&mut job, directory)?;
     let steps = preparations(&job, directory)?;
     if !steps.is_empty() {
@@ -37,14 +33,30 @@ pub fn to_plain_job(mut job: JobFile, directory: &Path) -> anyhow::Result<JobFil
     Ok(job)
 }
 
-pub fn script(job: &JobFile) -> Option<ScriptRequest> {
-    let script = job.script.clone()?;
-    let scheduler = match job.dialect {
+pub fn pass_on_exported(job: &mut JobFile) {
+    for name in std::mem::take(&mut job.exported) {
+        if let (false, Ok(value)) = (job.env.contains_key(&name), std::env::var(&name)) {
+            job.env.insert(name, value);
+        }
+    }
+}
+
+/// As few as hold the tasks, where the job limits those of each node.
+pub fn nodes(job: &JobFile) -> Option<u32> {
+    job.nodes.or_else(|| Some(job.tasks?.div_ceil(job.tasks_per_node?.max(1))))
+}
+
+pub fn scheduler(job: &JobFile) -> Option<Scheduler> {
+    match job.dialect {
         Dialect::Slurm => Some(Scheduler::Slurm),
         Dialect::Pbs => Some(Scheduler::Pbs),
         Dialect::GridEngine => Some(Scheduler::GridEngine),
         _ => None,
-    };
+    }
+}
+
+pub fn script(job: &JobFile) -> Option<ScriptRequest> {
+    let (script, scheduler) = (job.script.clone()?, scheduler(job));
     let text =
         String::from_utf8(script.text).map_or_else(|error| Text::Bytes(error.into_bytes()), Text::Utf8);
     Some(ScriptRequest { text, interpreter: script.interpreter, scheduler })
@@ -52,21 +64,13 @@ pub fn script(job: &JobFile) -> Option<ScriptRequest> {
 
 /// What the job asks for that has no support at run time.
 fn unsupported(job: &JobFile) -> Vec<String> {
-    let features = [
-        (
-            job.is_tied_to_its_directory(),
-            "a run in place: name the files that it reads with --input, or say --anywhere if there are none",
-        ),
-        (job.tasks_per_node.is_some() && job.nodes.is_none(), "a limit on the tasks of each node"),
-        (
-            job.dialect != Dialect::Native && job.inputs.iter().any(|input| input.contains("{job}"))
-                || job.input_places.values().any(|input| input.contains("{index}")),
-            "an input whose name holds the job's id, or that is renamed for each element",
-        ),
-    ];
-    let features = features.into_iter().filter(|(asked, _)| *asked).map(|(_, feature)| feature.to_owned());
+    let is_misnamed = job.dialect != Dialect::Native
+        && job.inputs.iter().any(|input| input.contains("{job}"))
+        || job.input_places.values().any(|input| input.contains("{index}"));
+    let misnamed = is_misnamed
+        .then(|| "an input whose name holds the job's id, or that is renamed for each element".to_owned());
     let home_only = job.home_only().map(|it| format!("line {}, {}: {}", it.line, it.text, it.reason));
-    features.chain(home_only).collect()
+    misnamed.into_iter().chain(home_only).collect()
 }
 
 /// Shell commands that lay out the job's directory as its description expects.

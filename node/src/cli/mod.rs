@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod glue;
+mod in_place;
 mod inputs;
 mod job_report;
 mod log_names;

@@ -42,7 +42,7 @@ pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> 
 }
 
 /// An admin must not write into another user's directory, with the admin's rights, unasked.
-fn is_own(client: &Client, job: &JobStatus) -> bool {
+pub fn is_own(client: &Client, job: &JobStatus) -> bool {
     // The holder of a token may have another name here, but still means the directory that they are in.
     let here = std::env::current_dir().ok();
     if client.is_remote() && here.is_some() && here == job.directory.as_ref().map(PathBuf::from) {

@@ -30,6 +30,7 @@ pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> a
     rows.add("id", [&job.id]).add("name", [&job.name]).add("owner", [&job.owner]).add("state", [job.state]);
     rows.add("cause", &job.reason).add("exit code", job.exit_code);
     rows.add("site", job.site.as_ref().map(|_| sites_of(&job)));
+    rows.add("batch job", job.batch.as_ref().map(|it| format!("{} in {}", it.job.number, it.job.manager)));
     rows.add("array", &job.array).add("elements", job.array.as_ref().map(|_| tally(&job.elements)));
     rows.add("throttle", job.throttle)
         .add("after", &job.after)

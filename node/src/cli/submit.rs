@@ -18,7 +18,7 @@ use gridmoot_protocol::{
 
 use super::{
     client::{Client, NodeAway, patiently},
-    follow,
+    follow, in_place,
     inputs::Listing,
     job_report, logs, lowering, outputs, show,
     terminal::{self, say},
@@ -138,7 +138,7 @@ pub async fn run(
     let Some((client, status)) = submitted else { return Ok(0) };
     let finish = async {
         let bar = terminal::element_bar(show::total(&status.elements));
-        let printing = logs::print(&client, &status.id, true, None, json, &bar);
+        let printing = logs::print(&client, &status, true, None, json, &bar);
         let following =
             follow::until_finished(&client, &status.id, |status| follow::show_progress(&bar, 0, status));
         let ((), finished) = tokio::try_join!(printing, following)?;
@@ -158,6 +158,7 @@ pub async fn run(
             sent = patiently(async || client.post::<JobStatus>(&path, &Selection::default()).await) => sent?,
             _ = interrupts.recv() => bail!("job {0} is not cancelled: run `gridmoot cancel {0}` when the node is back", status.id),
         };
+        in_place::cancel(&client, &status, None).await;
         interrupts.recv().await;
         Ok(130)
     };
@@ -175,7 +176,16 @@ async fn submit_or_show(
 ) -> anyhow::Result<Option<(Client, JobStatus)>> {
     let (dry_run, key) = (options.dry_run, options.key.clone());
     let directory = std::env::current_dir().context("the current directory cannot be read")?;
-    let job = lowering::to_plain_job(options.into_job()?, &directory)?;
+    let (file, job) = (options.file.clone(), options.into_job()?);
+    if let Some(file) = file.filter(|_| job.runs_in_place()) {
+        let script = in_place::Script { job, file, directory, key: key.unwrap_or_else(crate::random_key) };
+        let client = connect()?;
+        return match dry_run {
+            true => script.show_dry_run(&client, json).await.map(|()| None),
+            false => script.submit(&client).await.map(|status| Some((client, status))),
+        };
+    }
+    let job = lowering::to_plain_job(job, &directory)?;
     let client = connect()?;
     if !dry_run {
         let request = prepare(&client, &job, &directory, key).await?;
@@ -231,7 +241,7 @@ pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobSt
     }
 }
 
-fn request(
+pub fn request(
     job: &JobFile,
     listing: &Listing,
     directory: &Path,
@@ -261,7 +271,7 @@ fn request(
         constraints: job.constraints.clone(),
         launchers: calls.filter_map(|(launcher, called)| called.then_some(launcher)).collect(),
         tasks: job.tasks,
-        nodes: job.nodes,
+        nodes: lowering::nodes(job),
         queue: job.queue.as_ref().map(ToString::to_string),
         rerunnable: job.rerunnable,
         lease_seconds: job.lease_seconds,
@@ -285,6 +295,8 @@ fn request(
                 .to_owned(),
         ),
         umask: Some(outputs::umask()),
+        in_place: None,
+        batch: None,
     })
 }
 

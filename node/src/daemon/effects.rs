@@ -16,6 +16,7 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
         }
         Effect::Land(landing) => spawn(homecoming::land(node.clone(), landing)),
         Effect::Inherit { job, submitted } => spawn(inheriting::inherit(node.clone(), job, *submitted)),
+        Effect::Track(manager) => node.manager(&manager).iter().for_each(|manager| manager.track()),
         Effect::Stage(assignment) => hosting::stage(node, assignment),
         Effect::Submit(assignment) => manager_of(node, &assignment).submit(&assignment),
         Effect::Watch(assignment) => manager_of(node, &assignment).adopt(&assignment),

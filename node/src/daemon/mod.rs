@@ -71,7 +71,11 @@ impl Node {
     }
 
     fn manager_of(&self, assignment: &Assignment) -> Option<Arc<Manager>> {
-        lock(&self.managers).get(&assignment.share.manager).cloned()
+        self.manager(&assignment.share.manager)
+    }
+
+    pub(crate) fn manager(&self, name: &Label) -> Option<Arc<Manager>> {
+        lock(&self.managers).get(name).cloned()
     }
 
     fn managers(&self) -> Vec<Arc<Manager>> {

@@ -28,12 +28,12 @@ pub async fn set_up(settings: &site::Manager, dir: &SiteDir, places: &Places) ->
 /// An attempt cannot be followed without the batch system that it was handed to.
 pub fn check_still_served(core: &Core, is_served: impl Fn(&Label) -> bool) -> anyhow::Result<()> {
     let live = |phase: &HostedPhase| !matches!(phase, HostedPhase::Ended(_) | HostedPhase::Released);
-    for hosted in core.site.host().attempts().filter(|hosted| live(&hosted.phase)) {
-        let manager = &hosted.assignment.share.manager;
+    let hosted = core.site.host().attempts().filter(|hosted| live(&hosted.phase));
+    let hosted = hosted.map(|it| (it.assignment.share.manager.clone(), it.assignment.attempt.job));
+    for (manager, job) in hosted.chain(core.site.origin().tracked().map(|it| (it.batch.manager, it.job))) {
         ensure!(
-            is_served(manager),
-            "the manager {manager} still runs job {}, so it must stay as it was. To take it away, `gridmoot drain @{manager}` and wait for its jobs to end",
-            hosted.assignment.attempt.job
+            is_served(&manager),
+            "the manager {manager} still runs job {job}, so it must stay as it was. To take it away, `gridmoot drain @{manager}` and wait for its jobs to end"
         );
     }
     Ok(())

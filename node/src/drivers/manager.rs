@@ -13,6 +13,7 @@ use std::{
 use gridmoot_protocol::{
     host::Capacity,
     ids::{AttemptId, SiteName, UserName},
+    origin::Tracked,
     outcome::brief,
     share::Health,
     step::{Assignment, BatchState, Event, HostEvent},
@@ -28,6 +29,7 @@ use super::{
     Followed, Setup,
     line::{Line, Next},
     submission::{Submission, Tag, Terms},
+    tracking::Tracker,
     watched::Watched,
 };
 use crate::{daemon::Node, lock};
@@ -42,6 +44,7 @@ pub struct Manager {
     /// A reload replaces it, and the attempts stay.
     setup: Mutex<Arc<Setup>>,
     attempts: Mutex<Attempts>,
+    tracker: Tracker,
     line_changed: Notify,
     has_work: Notify,
     setup_changed: AtomicBool,
@@ -60,6 +63,7 @@ impl Manager {
         Self {
             setup: Mutex::new(setup.into()),
             attempts: Mutex::new(Attempts { line, watched: Watched::default() }),
+            tracker: Tracker::default(),
             line_changed: Notify::new(),
             has_work: Notify::new(),
             setup_changed: AtomicBool::new(false),
@@ -119,6 +123,20 @@ impl Manager {
     pub fn adopt(&self, assignment: &Assignment) {
         lock(&self.attempts).watched.adopt(assignment.attempt, assignment.account.clone());
         self.has_work.notify_one();
+    }
+
+    /// Follows the jobs that their owners have submitted themselves, until none is left.
+    pub fn track(&self) {
+        self.tracker.expect_jobs();
+        self.has_work.notify_one();
+    }
+
+    /// Whether such a job, or an earlier one of its owner's, shows in the polls.
+    pub async fn can_see(&self, job: Tracked) -> Result<bool, String> {
+        let proof = self.tracker.inquire(job);
+        self.has_work.notify_one();
+        let proof = self.retired.run_until_cancelled(proof).await.and_then(Result::ok);
+        proof.unwrap_or_else(|| Err("it has been removed".to_owned()))
     }
 
     /// Only where the account is in a pool: it may have no rights in another batch system.
@@ -216,7 +234,8 @@ impl Manager {
     /// Every query is made from here, so none overlaps another and no client causes one.
     async fn keep_polling(&self, node: &Node, mut capacity: Capacity) {
         let next_look = || self.setup().traits.poll.map(|poll| Instant::now() + poll * QUIET_POLLS);
-        let has_work = || lock(&self.attempts).watched.due().next().is_some();
+        let has_attempts = || lock(&self.attempts).watched.due().next().is_some();
+        let has_work = || has_attempts() || self.tracker.has_work();
         let mut capacity_due = next_look();
         loop {
             if !has_work() {
@@ -225,7 +244,11 @@ impl Manager {
             let mut changed = false;
             if has_work() {
                 self.setup().driver.pause().await;
-                changed = self.look_at_attempts(node).await;
+                changed = has_attempts() && self.look_at_attempts(node).await;
+                let setup = self.setup();
+                if let Some(native) = setup.native.as_ref().filter(|_| self.tracker.has_work()) {
+                    self.tracker.look(node, &setup.policy.name, native).await;
+                }
             }
             if self.setup_changed.swap(false, Ordering::Relaxed)
                 || capacity_due.is_some_and(|due| changed || due <= Instant::now())

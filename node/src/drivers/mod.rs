@@ -19,10 +19,12 @@ mod setup;
 mod slurm;
 mod software;
 mod submission;
+pub mod tracking;
 mod watched;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+pub use command::Call;
 use futures::future::BoxFuture;
 use gridmoot_config::site::{self, System};
 use gridmoot_protocol::{

@@ -15,6 +15,7 @@ use nix::unistd::{User, geteuid};
 use super::{
     Driver, Traits,
     software::{ModuleSystem, Stock},
+    tracking::Native,
 };
 use crate::{api::account_name, files::places::Places, site_dir::SiteDir};
 
@@ -25,6 +26,7 @@ pub struct Setup {
     /// What no job may see.
     pub(super) hidden: Vec<PathBuf>,
     pub(super) driver: Box<dyn Driver>,
+    pub(super) native: Option<Native>,
     stocks: BTreeMap<Label, Stock>,
     default_stock: Stock,
 }
@@ -73,7 +75,8 @@ impl Setup {
                 .collect(),
             defaults: policy_of(&settings.defaults, &default_stock),
         };
-        Ok(Self { policy, settings: settings.clone(), traits, hidden, driver, stocks, default_stock })
+        let native = Native::of(settings)?;
+        Ok(Self { policy, settings: settings.clone(), traits, hidden, driver, native, stocks, default_stock })
     }
 
     pub(super) fn stock(&self, queue: &Label) -> &Stock {

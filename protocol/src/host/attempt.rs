@@ -63,7 +63,8 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub fn begin(hosted: Hosted, now: Now, step: &mut Step) -> Self {
+    pub fn begin(mut hosted: Hosted, now: Now, step: &mut Step) -> Self {
+        hosted.settle_in_place();
         let mut attempt = Self { restored: false, ..Self::restored(hosted) };
         attempt.save(step);
         attempt.resume(step);

@@ -3,6 +3,7 @@
 mod accounts;
 mod admission;
 mod attempt;
+mod in_place;
 mod lending;
 mod market;
 mod memory;

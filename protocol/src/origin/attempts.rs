@@ -229,6 +229,9 @@ impl Origin {
             self.conclude(id, now, step);
         }
         let Some(job) = self.jobs.get_mut(&id) else { return };
+        if job.record.tracking.is_some() {
+            return self.give_up_tracking(id, now);
+        }
         let mut abandoned = Vec::new();
         for attempt in job.attempts.values_mut().filter(|attempt| attempt.is_at_host()) {
             if hosts.contains(&attempt.placed.host) {

@@ -90,7 +90,8 @@ impl Job {
 
     /// How many elements its parents and its throttle would let start now.
     pub fn placeable(&self) -> u64 {
-        if self.record.gate == Gate::Open { self.record.waiting.len().min(self.lanes_allowed()) } else { 0 }
+        let is_free = self.record.gate == Gate::Open && self.record.tracking.is_none();
+        if is_free { self.record.waiting.len().min(self.lanes_allowed()) } else { 0 }
     }
 
     pub fn name_elements(&self, indices: &IndexSet) -> String {
@@ -116,7 +117,9 @@ impl Job {
 
     pub fn cancel(&mut self, indices: &IndexSet, now: Now, step: &mut Step) {
         let unplaced = self.record.waiting.intersection(indices);
-        if self.record.is_recalling() {
+        if let Some(tracking) = &mut self.record.tracking {
+            tracking.cancel.add(&unplaced);
+        } else if self.record.is_recalling() {
             self.record.cancelling.add(indices);
         } else {
             if self.record.hold.is_some() && !unplaced.is_empty() {

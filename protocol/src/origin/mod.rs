@@ -7,6 +7,7 @@ mod job;
 mod placing;
 mod records;
 mod recovery;
+mod tracking;
 mod view;
 
 use std::{
@@ -17,9 +18,10 @@ use std::{
 pub use records::{
     Archive, AwardsMade, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
 };
+pub use tracking::{BatchJob, Look, Seen, Sighting, Tracked, Tracking, Whereabouts};
 pub use view::{CAN_RUN_IT, Counts, JobState, JobView, SiteReason};
 
-use self::{demand::Demand, gates::Gates, job::Job, recovery::Recovery};
+use self::{demand::Demand, gates::Gates, job::Job, recovery::Recovery, tracking::Watch};
 use crate::{
     codec::CodecError,
     controls::Controls,
@@ -70,6 +72,8 @@ pub struct Origin {
     fetched: BTreeMap<JobId, IndexSet>,
     demand: Demand,
     gates: Gates,
+    /// One for each tracked job.
+    watches: BTreeMap<JobId, Watch>,
     awards_made: BTreeMap<SiteId, u64>,
     jobs_accepted: u64,
     /// What was in the store at this start. Those jobs wait until [`Self::resume`].
@@ -112,6 +116,7 @@ impl Origin {
             fetched: BTreeMap::new(),
             demand: Demand::default(),
             gates: Gates::default(),
+            watches: BTreeMap::new(),
             awards_at_start: awards_made.clone(),
             awards_made,
             jobs_accepted,
@@ -151,8 +156,12 @@ impl Origin {
         step.batch.put(Table::Specs.key().job(id), &submitted);
         step.batch.put(Table::JobOrder.key().number(number), &id);
         step.batch.put(Table::JobsByOwner.key().user(&spec.owner.name).number(number), &id);
-        let gate = if submitted.workflow.after.is_empty() { Gate::Open } else { Gate::Shut };
-        let record = JobRecord::new(id, number, spec.indices(), gate);
+        step.effects.extend(submitted.batch.as_ref().map(|batch| Effect::Track(batch.manager.clone())));
+        let tracking = submitted.batch.as_ref().map(|_| Tracking::default());
+        // A batch system makes its own jobs wait for their parents.
+        let gate =
+            if submitted.workflow.after.is_empty() || tracking.is_some() { Gate::Open } else { Gate::Shut };
+        let record = JobRecord { tracking, ..JobRecord::new(id, number, spec.indices(), gate) };
         self.admit(JobRecord { attempts_made: spec.attempts_from(), ..record }, submitted, &spec);
         self.reckon(id, now);
         id
@@ -163,12 +172,15 @@ impl Origin {
         if record.gate == Gate::Shut {
             self.gates.shut(record.id, &submitted.workflow);
         }
+        self.watches.extend(record.tracking.as_ref().map(|_| (record.id, Watch::new(spec))));
         self.jobs.insert(record.id, Job::new(record, submitted, spec, self.demand.open(spec)));
     }
 
     /// Takes up the jobs from before this start.
-    pub(crate) fn resume(&mut self, now: Now) {
+    pub(crate) fn resume(&mut self, now: Now, step: &mut Step) {
         self.resumed = true;
+        let managers = BTreeSet::from_iter(self.tracked().map(|job| job.batch.manager));
+        step.effects.extend(managers.into_iter().map(Effect::Track));
         for job in self.jobs.values().filter(|job| job.record.hold.is_none()) {
             self.demand.set(job.shape, &job.record, job.placeable(), now.moment);
             self.gates.stir(job.record.id);
@@ -219,6 +231,7 @@ impl Origin {
             OriginEvent::Collected { attempt, outcome } => self.collected(attempt, outcome, now, step),
             OriginEvent::Inherited { job, outcome } => self.inherited(job, outcome, now, step),
             OriginEvent::KeepHome { job, spec, rule } => self.keep_home(job, spec, rule, now, step),
+            OriginEvent::Sighted { job, look } => self.sighted(job, look, now, step),
             OriginEvent::Landed { attempt, outcome } => self.landed(attempt, outcome, now, step),
         }
     }
@@ -344,6 +357,7 @@ impl Origin {
             *self.jobs_by_owner.get_mut(owner).expect("it was counted") -= 1;
             self.demand.close(job.shape);
             self.jobs.remove(&id);
+            self.watches.remove(&id);
             self.gates.remove(id);
             self.gates.stir_children(id);
         }

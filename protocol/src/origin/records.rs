@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::JobState;
+use super::{BatchJob, JobState, Tracking};
 use crate::{
     codec::{KIB, MIB},
     enveloped,
@@ -30,6 +30,8 @@ pub struct Submitted {
     pub own_inputs: Option<Blob>,
     /// Where those came from, if that is known, for the site's rules on what may leave.
     pub sources: Option<Vec<std::path::PathBuf>>,
+    /// Set if its owner has handed it to home's batch system, so that it is tracked and never placed.
+    pub batch: Option<BatchJob>,
 }
 
 enveloped!(Submitted, Submitted, version 1, max 34 * MIB);
@@ -75,6 +77,8 @@ pub struct JobRecord {
     /// The first few things that the owner should know, and how many there were.
     pub remarks: Vec<String>,
     pub remarks_made: u64,
+    /// Set for a tracked job, whose waiting elements are in home's batch system.
+    pub tracking: Option<Tracking>,
 }
 
 enveloped!(JobRecord, JobRecord, version 1, max 64 * MIB);
@@ -122,6 +126,7 @@ impl JobRecord {
             wall: Duration::ZERO,
             remarks: Vec::new(),
             remarks_made: 0,
+            tracking: None,
         }
     }
 

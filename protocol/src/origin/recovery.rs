@@ -63,7 +63,8 @@ impl Origin {
             unsettled.get_or_insert_with(|| Unsettled { awards: first_unknown.collect(), generations });
         let older = self.jobs.values_mut().filter(|job| job.record.number <= self.jobs_at_start);
         let mut held = Vec::new();
-        for job in older {
+        // The batch system still knows where a tracked job stands.
+        for job in older.filter(|job| job.record.tracking.is_none()) {
             if job.record.hold.is_none() {
                 job.record.hold = Some(Hold::Recalling { adopted: false });
             }
@@ -185,6 +186,7 @@ impl Origin {
                     workflow: Default::default(),
                     own_inputs: spec.inputs,
                     sources: None,
+                    batch: None,
                 };
                 self.submit(Submission { spec, record }, now, step);
                 let record = &mut self.jobs.get_mut(&id).expect("just submitted").record;

@@ -91,6 +91,10 @@ impl JobView {
         let JobRecord { succeeded, failed, cancelled, .. } = self.record;
         let mut counts =
             Counts { waiting: self.record.waiting.len(), succeeded, failed, cancelled, ..Counts::default() };
+        if let Some(tracking) = &self.record.tracking {
+            counts.running = tracking.running.len();
+            counts.queued = std::mem::take(&mut counts.waiting) - counts.running;
+        }
         for placed in &self.attempts {
             let elements = placed.indices.len();
             match placed.phase {
@@ -131,6 +135,7 @@ impl Origin {
 
     fn notes(&self, job: &Job) -> Vec<String> {
         let mut notes = Vec::from_iter(self.hold_note(job));
+        notes.extend(self.watches.get(&job.record.id).and_then(|watch| watch.note.clone()));
         if !job.record.waiting.is_empty() {
             notes.extend(self.gates.notes(job.record.id));
             let throttle = job.submitted.workflow.throttle.filter(|_| job.lanes_allowed() == 0);

@@ -30,8 +30,14 @@ fn a_chain_of_a_hundred_thousand_ends_in_one_step() {
         let after = jobs.last().map(|&parent| Dependency { parent, condition: Condition::Ok });
         let workflow = Workflow { after: after.into_iter().collect(), ..Workflow::default() };
         // No host sees the signed form, so one serves for all.
-        let record =
-            Submitted { spec: signed.clone(), destination: None, workflow, own_inputs: None, sources: None };
+        let record = Submitted {
+            spec: signed.clone(),
+            destination: None,
+            workflow,
+            own_inputs: None,
+            sources: None,
+            batch: None,
+        };
         jobs.push(site.submit(Submission { spec: Spec { key: number.to_string(), ..spec() }, record }, now));
     }
     site.commit(&disk, now).unwrap();

@@ -14,7 +14,8 @@ use gridmoot_protocol::{
     membership::{Member, Redemption, Revocation},
     message::{Award, Body, Fate, Offer, Progress, Recalled, Recollection, Start, ToHost, ToOrigin},
     origin::{
-        Archive, AwardsMade, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
+        Archive, AwardsMade, BatchJob, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted,
+        Tracking, Unsettled, Whereabouts,
     },
     outcome::{ElementResult, Ending, Kill, Report, Span, Usage},
     record::Counter,
@@ -151,6 +152,11 @@ fn origin_records() -> String {
         wall: Duration::from_secs(10),
         remarks: vec!["a".into()],
         remarks_made: 11,
+        tracking: Some(Tracking {
+            running: indices(),
+            cancel: "12".parse().unwrap(),
+            whereabouts: [(13, Whereabouts { id: "e".into(), host: "f".into() })].into(),
+        }),
     };
     let landing =
         Phase::Landing(vec![Archive { index: 1, span: Span { offset: 2, length: 3 }, succeeded: true }]);
@@ -187,6 +193,12 @@ fn origin_records() -> String {
                 workflow,
                 own_inputs: Some(Blob::of(b"c")),
                 sources: Some(vec!["/d".into()]),
+                batch: Some(BatchJob {
+                    manager: "e".parse().unwrap(),
+                    number: 1,
+                    cluster: None,
+                    earlier_log_bytes: [2, 3],
+                }),
             },
         ),
         line("job", &record),

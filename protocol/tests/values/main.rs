@@ -5,6 +5,7 @@ mod codec;
 mod files;
 mod golden;
 mod ids;
+mod in_place;
 mod index_set;
 mod membership;
 mod memory;

@@ -184,10 +184,15 @@ impl World {
         let mut touched = Vec::new();
         for (key, value) in batch.0 {
             let of_job = [Table::Specs, Table::LiveJobs, Table::FinishedJobs, Table::Placed, Table::Elements];
-            if of_job.iter().any(|table| *table as u8 == key.0[0]) {
-                touched.push(JobId(key.0[1..11].try_into().expect("a job follows the table")));
+            let job = of_job.iter().any(|table| *table as u8 == key.0[0]);
+            let mut job = job.then(|| JobId(key.0[1..11].try_into().expect("a job follows the table")));
+            if let Some((job, value)) = job.take_if(|job| self.tracked.contains_key(job)).zip(value.as_ref())
+            {
+                self.check_tracked(job, &key, value);
             }
-            if let Some(value) = value.as_ref().filter(|_| key.0[0] == Table::Elements as u8) {
+            touched.extend(job);
+            if let Some(value) = value.as_ref().filter(|_| job.is_some() && key.0[0] == Table::Elements as u8)
+            {
                 let Element { attempt, result, .. } = codec::decode(value).expect("it was encoded");
                 assert!(
                     !self.nodes[site].disk.contains_key(&key),

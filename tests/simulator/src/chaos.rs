@@ -30,7 +30,7 @@ pub struct Faults {
 
 type Mishap = (&'static str, fn(&mut World, usize));
 
-const MISHAPS: [Mishap; 10] = [
+const MISHAPS: [Mishap; 11] = [
     ("partitions", |world, site| {
         let (other, both_ways) = (world.any_site(), world.rng.bool());
         if other != site {
@@ -78,6 +78,7 @@ const MISHAPS: [Mishap; 10] = [
         let rerun = world.rng.bool();
         world.any_job().into_iter().for_each(|job| world.abandon(job, &[host], rerun));
     }),
+    ("scripts that run in place", World::submit_in_place),
     ("restores from a backup", |world, site| {
         world.back_up(site);
         for _ in 0..world.rng.u8(1..=2) {

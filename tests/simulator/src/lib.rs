@@ -7,6 +7,7 @@ mod audit;
 mod batch;
 mod chaos;
 mod node;
+mod tracked;
 mod workflows;
 mod world;
 

@@ -261,6 +261,7 @@ impl World {
                 world.tell(site, Event::Origin(OriginEvent::Landed { attempt: landing.attempt, outcome }));
             }),
             Effect::Inherit { job, submitted } => self.inherit(site, job, *submitted),
+            Effect::Track(_) => self.track(site),
             Effect::Stage(assignment) => self.stage(site, assignment),
             Effect::Submit(assignment) => self.hand_over(site, assignment),
             Effect::Watch(assignment) => self.watch(site, assignment.attempt, None),

@@ -22,6 +22,7 @@ use crate::{
     Faults,
     audit::{Audit, Totals},
     node::Node,
+    tracked::Course,
 };
 
 pub(crate) const FEDERATION: FederationId = FederationId([7; 32]);
@@ -60,6 +61,7 @@ pub struct World {
     /// The directions in which nothing gets through.
     pub(crate) cut: BTreeSet<(usize, usize)>,
     pub(crate) audit: Audit,
+    pub(crate) tracked: BTreeMap<JobId, Vec<Course>>,
     agenda: BTreeMap<(Duration, u64), Happening>,
     happenings: u64,
 }
@@ -83,6 +85,7 @@ impl World {
             nodes: sites.iter().enumerate().map(|(number, plan)| Node::new(number, *plan)).collect(),
             cut: BTreeSet::new(),
             audit: Audit::default(),
+            tracked: BTreeMap::new(),
             agenda: BTreeMap::new(),
             happenings: 0,
         };
@@ -162,6 +165,15 @@ impl World {
 
     /// As the command line does, it sends the same key again until it has an answer.
     pub fn submit(&mut self, origin: usize, plan: &JobPlan) -> JobId {
+        let (spec, record) = self.describe_job(origin, plan, self.audit.jobs.len().to_string());
+        let id = spec.id(self.nodes[origin].member.id);
+        trace!(self, "{origin} is sent {id}: {plan:?}");
+        self.audit.expect(id, origin, plan.clone());
+        self.offer_job(origin, spec, record, self.nodes[origin].restores);
+        id
+    }
+
+    pub(crate) fn describe_job(&mut self, origin: usize, plan: &JobPlan, key: String) -> (Spec, Submitted) {
         let only = plan.only_at.iter().map(|site| self.nodes[*site].member.id).collect();
         let node = &self.nodes[origin];
         let resources =
@@ -169,7 +181,7 @@ impl World {
         let steps = vec![Step { command: vec!["work".to_owned()], ..Step::default() }];
         let spec = Spec {
             owner: User { name: plan.user.parse().expect("a name"), site: node.member.name.clone() },
-            key: self.audit.jobs.len().to_string(),
+            key,
             name: String::new(),
             submitted: Default::default(),
             array: (plan.elements > 1).then(|| (0..plan.elements).collect()),
@@ -195,12 +207,9 @@ impl World {
             workflow: plan.workflow.clone(),
             own_inputs: None,
             sources: None,
+            batch: None,
         };
-        let id = spec.id(node.member.id);
-        trace!(self, "{origin} is sent {id}: {plan:?}");
-        self.audit.expect(id, origin, plan.clone());
-        self.offer_job(origin, spec, record, self.nodes[origin].restores);
-        id
+        (spec, record)
     }
 
     fn offer_job(&mut self, origin: usize, spec: Spec, record: Submitted, restores: u32) {

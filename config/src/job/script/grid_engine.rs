@@ -1,6 +1,6 @@
 //! `#$` lines. Grid Engine's options are whole words after one dash, and some take two values.
 
-use super::{Marked, settings, words};
+use super::{Marked, words};
 use crate::{
     job::{
         Pattern, Piece,
@@ -86,14 +86,15 @@ fn apply(reading: &mut Reading, name: &str, values: &[&str]) -> Judged {
             reading.dependencies(value()?)
         }
         "-hold_jid" | "-hold_jid_ad" => home_only("waits for jobs by name, or element by element"),
-        "-cwd" => settings::working_directory("."),
-        "-wd" => settings::working_directory(value()?),
+        "-cwd" => reading.working_directory("."),
+        "-wd" => reading.working_directory(value()?),
         "-A" | "-P" => common::account(),
         "-m" | "-M" => common::mail(),
-        "-V" => common::whole_environment(),
+        "-V" => reading.whole_environment(),
         "-p" | "-js" | "-R" => common::priority(),
         "-binding" => common::tuning(),
-        "-a" | "-dl" | "-h" => common::start_time(),
+        "-h" => reading.hold(),
+        "-a" | "-dl" => common::start_time(),
         "-hard" | "-soft" => kept("says whether the requests after it are binding"),
         "-terse" | "-sync" | "-w" | "-ac" | "-sc" | "-dc" => common::bookkeeping(),
         _ if !name.starts_with('-') => return Err(format!("{name:?} is not an option")),
@@ -105,6 +106,7 @@ fn parallel_environment(reading: &mut Reading, values: &[&str]) -> Judged {
     let [name, range] = values else {
         return Err("-pe needs a name and a number of slots: -pe smp 4".to_owned());
     };
+    reading.job.at_home.parallel_environment = Some((*name).to_owned());
     let least = range.split(['-', ',']).next().filter(|least| !least.is_empty());
     let (slots, name, shape) = (positive(least.unwrap_or("1"))?, name.to_lowercase(), &mut reading.shape);
     let within_machine = !name.contains("mpi") && SHARED_MEMORY.iter().any(|part| name.contains(part));

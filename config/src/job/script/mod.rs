@@ -26,7 +26,7 @@ const SCHEDULERS: [(&str, Dialect); 4] = [
 /// Of schedulers that have no reader here, and of Slurm's burst buffers.
 const UNREAD_MARKS: [&str; 9] =
     ["#BSUB", "#MSUB", "#COBALT", "#PJM", "#OAR", "#FLUX", "#DW", "#BB", "#BB_LUA"];
-const MOOT: &str = "#MOOT";
+pub(super) const MOOT: &str = "#MOOT";
 
 /// A comment that is meant as a directive, whether or not its scheduler would take it for one.
 #[derive(Clone, Copy)]

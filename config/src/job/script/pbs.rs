@@ -3,7 +3,7 @@
 use super::{
     Marked,
     getopt::{Found, Options},
-    settings, words,
+    words,
 };
 use crate::{
     job::{
@@ -112,13 +112,14 @@ fn apply(reading: &mut Reading, name: &str, value: &str) -> Judged {
             ("umask" | "block" | "run_count", _) => common::bookkeeping(),
             _ => common::unknown(),
         },
-        "directory" | "workdir" => settings::working_directory(value),
+        "directory" | "workdir" => reading.working_directory(value),
         "account" | "project" => common::account(),
         "mail" | "mail-to" => common::mail(),
-        "environment" => common::whole_environment(),
+        "environment" => reading.whole_environment(),
         "priority" => common::priority(),
         "exclusive" => common::whole_nodes(),
-        "start" | "hold" => common::start_time(),
+        "hold" => reading.hold(),
+        "start" => common::start_time(),
         "keep" | "remove" | "quiet" | "checkpoint" => common::bookkeeping(),
         _ => common::unknown(),
     })
@@ -142,7 +143,7 @@ fn resource(reading: &mut Reading, key: &str, value: &str) -> Judged {
         "place" if value.contains("excl") => return Ok(common::whole_nodes()),
         "place" => return Ok(common::tuning()),
         "qos" => return Ok(common::account()),
-        "wd" => return Ok(settings::working_directory(".")),
+        "wd" => return Ok(reading.working_directory(".")),
         _ => return property(reading, key, value),
     }
     Ok(counted)

@@ -83,13 +83,24 @@ impl Reading<'_> {
         }
     }
 
+    pub(super) fn working_directory(&mut self, path: &str) -> Verdict {
+        self.job.at_home.directory = Some(path.to_owned());
+        if matches!(path, "." | "./") { kept("the submit directory") } else { common::directory() }
+    }
+
+    pub(super) fn hold(&mut self) -> Verdict {
+        self.job.at_home.held = true;
+        common::start_time()
+    }
+
+    pub(super) fn whole_environment(&mut self) -> Verdict {
+        self.job.at_home.inherits_all = Some(true);
+        common::whole_environment()
+    }
+
     pub(super) fn default_name(&mut self) {
         self.job.name.get_or_insert_with(|| self.source.file_name());
     }
-}
-
-pub fn working_directory(path: &str) -> Verdict {
-    if matches!(path, "." | "./") { kept("the submit directory") } else { common::directory() }
 }
 
 fn log_verdict(name: &Pattern) -> Verdict {

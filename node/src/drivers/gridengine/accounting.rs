@@ -7,7 +7,7 @@ use gridmoot_protocol::{ids::AttemptId, outcome::Kill, step::BatchState};
 use super::text::{amount, assigned, records, seconds};
 use crate::drivers::submission::Tag;
 
-type Record = BTreeMap<String, String>;
+pub type Record = BTreeMap<String, String>;
 
 pub fn endings(printed: &str) -> BTreeMap<AttemptId, BatchState> {
     let ending = |record: &Record| {
@@ -18,7 +18,7 @@ pub fn endings(printed: &str) -> BTreeMap<AttemptId, BatchState> {
     records(printed, "qname").iter().filter_map(ending).collect()
 }
 
-fn kill(record: &Record) -> Option<Kill> {
+pub fn kill(record: &Record) -> Option<Kill> {
     match record.get("failed")?.split([' ', ':']).next()?.parse::<u32>().ok()? {
         // The shepherd died, or the execution daemon has lost the job.
         18..=22 => Some(Kill::NodeFailure),

@@ -38,7 +38,7 @@ fn tasks(job: Node) -> Option<Vec<Listed>> {
 }
 
 /// A job in transfer (`t`) has not started, and may yet fail to.
-fn state(letters: &str) -> BatchState {
+pub fn state(letters: &str) -> BatchState {
     match (letters.contains('E'), letters.contains(['q', 't']), letters.contains('h')) {
         (true, ..) => BatchState::Declined(IN_ERROR.to_owned()),
         (_, true, held) => BatchState::Queued { reason: held.then(|| "held in Grid Engine".to_owned()) },

@@ -6,6 +6,7 @@ mod queues;
 mod request;
 mod setup;
 mod text;
+pub mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -49,7 +49,7 @@ fn attempt(record: &Record) -> Option<AttemptId> {
 }
 
 /// Negative statuses are PBS's own, the `JOB_EXEC_` codes.
-fn ending(record: &Record) -> Option<BatchState> {
+pub fn ending(record: &Record) -> Option<BatchState> {
     Some(match record.get("exit_status")?.parse::<i32>().ok()? {
         0 => BatchState::Gone,
         // KILL_WALLTIME and KILL_CPUT.

@@ -8,6 +8,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod tracked;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -52,7 +52,7 @@ fn unless_held_for_good(job: Listed, reason: &str) -> Listed {
     job
 }
 
-fn state(name: &str, reason: &str) -> BatchState {
+pub fn state(name: &str, reason: &str) -> BatchState {
     match name.split_whitespace().next().unwrap_or_default() {
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
         | "SPECIAL_EXIT" => {

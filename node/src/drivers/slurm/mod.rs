@@ -4,6 +4,7 @@ mod access;
 mod jobs;
 mod machines;
 mod request;
+pub mod tracked;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -7,7 +7,7 @@ mod wrapped;
 
 pub use self::wrapped::MARKS as WRAPPED_MARKS;
 use self::{layout::Layout, options::SBATCH};
-use super::{Marked, getopt::Found, settings, words};
+use super::{Marked, getopt::Found, words};
 use crate::{
     job::{
         amounts::{items, positive},
@@ -103,7 +103,8 @@ impl Sbatch<'_, '_> {
             "tmp" => reading.scratch(values::bytes(value)?),
             "partition" => reading.partitions(value),
             "requeue" | "no-requeue" => reading.rerunnable(name == "requeue"),
-            "chdir" | "workdir" => settings::working_directory(value),
+            "chdir" | "workdir" => reading.working_directory(value),
+            "hold" => reading.hold(),
             "output" => reading.output_log(values::file_pattern(value)),
             "error" => reading.error_log(values::file_pattern(value)),
             "input" => {
@@ -239,6 +240,8 @@ impl Sbatch<'_, '_> {
     fn export(&mut self, list: &str) -> Verdict {
         self.reading.job.env.clear();
         self.reading.job.exported.clear();
+        self.reading.job.at_home.inherits_all =
+            Some(items(list).any(|item| item.eq_ignore_ascii_case("ALL")));
         let mut verdict = kept("only these variables go with the job");
         for item in items(list) {
             match item.to_uppercase().as_str() {

@@ -33,7 +33,7 @@ pub fn verdict(name: &str) -> Verdict {
         "nice" | "priority" => common::priority(),
         "exclusive" => common::whole_nodes(),
         "nodelist" | "nodefile" | "clusters" | "cluster-constraint" | "batch" => common::named_hosts(),
-        "begin" | "deadline" | "hold" | "immediate" => common::start_time(),
+        "begin" | "deadline" | "immediate" => common::start_time(),
         "get-user-env" | "propagate" => common::whole_environment(),
         "exclude" => translated("applies at home; no other site has these nodes"),
         "time-min" => dropped("the job gets its full time limit"),
