@@ -76,6 +76,7 @@ fn scripts_run_as_their_owner(system: System) {
     let home = Home::start(&bed, system);
     home.site.write("table", "rows\n");
     home.site.write("one.log", "earlier\n");
+    chown(home.site.work.join("one.log"), Some(BIN), None).unwrap();
     home.write(
         "one.sh",
         "-o one.log -e one.err --exclusive",
@@ -168,16 +169,14 @@ fn a_job_that_the_node_never_recorded_never_starts_and_one_that_slurm_forgot_is_
     let bed = Bed::default();
     let cluster = Cluster::slurm(&bed, "cell", 2);
     let home = cluster.host(bed.site("home"), "grace = '1s'");
-    home.write("job.sh", format!("#!/bin/sh\n#SBATCH --wait\n{}", bed.mark_start()));
-    cluster.wrap(
-        "sbatch",
-        r#"$real "$@" | head -1 >$notes/id & until [ -s $notes/id ]; do sleep 0.05; done; kill -KILL $PPID"#,
-    );
+    home.write("job.sh", format!("#!/bin/sh\n#SBATCH -J once\n{}", bed.mark_start()));
+    cluster.wrap("sbatch", r#"$real "$@" >/dev/null; kill -KILL $PPID"#);
     assert_eq!(home.cli("submit --key once job.sh").code, None);
     cluster.unwrap_command("sbatch");
     home.cli("run --key once job.sh").ok();
     bed.assert_each_started_once(1);
 
+    home.write("job.sh", "#!/bin/sh\n#SBATCH --wait\ntrue");
     cluster.wrap("squeue", "true");
     home.cli("run job.sh").complains(&["may have run", "no record of its end"]);
 }

@@ -175,7 +175,11 @@ pub fn serve_as(account: &str) -> anyhow::Result<()> {
             file.seek(SeekFrom::Start(offset))?;
             Ok(io::copy(&mut file.take(length), &mut output).map(drop)?)
         }
-        Request::Run(directory) => crate::run(&directory),
+        Request::Run(directory) => {
+            // Giving up root has left its files in /proc to root, and the supervisor writes one.
+            nix::sys::prctl::set_dumpable(true)?;
+            crate::run(&directory)
+        }
         Request::Execute { program, arguments, environment, within_seconds } => {
             alarm::set(within_seconds.max(1));
             let error = Command::new(&program).args(arguments).env_clear().envs(environment).exec();

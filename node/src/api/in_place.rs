@@ -183,6 +183,6 @@ pub fn batch_status(job: &Job, view: &JobView) -> Option<BatchStatus> {
         streams: job.spec.part().steps[0].streams.clone(),
         unfinished: view.record.waiting.to_string(),
         running: tracking.running.to_string(),
-        whereabouts: tracking.whereabouts.clone(),
+        whereabouts: tracking.whereabouts.iter().map(|(index, it)| (index.to_string(), it.clone())).collect(),
     })
 }

@@ -112,7 +112,8 @@ pub struct BatchStatus {
     /// Lists of indices.
     pub unfinished: String,
     pub running: String,
-    pub whereabouts: BTreeMap<u32, Whereabouts>,
+    /// By index.
+    pub whereabouts: BTreeMap<String, Whereabouts>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context;
 use gridmoot_config::job::JobFile;
-use gridmoot_protocol::{index_set::IndexSet, pattern::Facts};
+use gridmoot_protocol::{index_set::IndexSet, outcome::Ending, pattern::Facts};
 use indicatif::ProgressBar;
 use tokio::sync::watch;
 
@@ -80,12 +80,15 @@ impl Printer<'_> {
         if job.started.is_none() || !has_ended && !holds(&batch.running) {
             return Ok(has_ended);
         }
+        // It counts as running a moment before it empties an earlier job's file. Otherwise the file's
+        // time is not asked, since a file server has its own clock.
+        let may_be_unopened =
+            !has_ended || job.exit_code == Some(Ending::NotStarted(String::new()).exit_code());
         for (stream, path) in [Stream::Stdout, Stream::Stderr].into_iter().zip(paths(job, batch, index)) {
             let Some(path) = path else { continue };
             match path.metadata() {
                 Ok(file) if !file.is_file() => {}
-                // A job counts as running a moment before it empties an earlier job's file.
-                Ok(file) if !has_ended && file.modified()? < SystemTime::try_from(job.submitted)? => {}
+                Ok(file) if may_be_unopened && file.modified()? < SystemTime::try_from(job.submitted)? => {}
                 Ok(file) => {
                     let earlier = batch.job.earlier_log_bytes[stream as usize];
                     let from = self.printed.get(&path).copied().unwrap_or(earlier);
@@ -125,7 +128,7 @@ impl Printer<'_> {
 }
 
 fn paths(job: &JobStatus, batch: &BatchStatus, index: u32) -> [Option<PathBuf>; 2] {
-    let found = batch.whereabouts.get(&index);
+    let found = batch.whereabouts.get(&index.to_string());
     let facts = Facts {
         job: batch.job.number.to_string(),
         element: found.map(|it| it.id.clone()).unwrap_or_default(),
