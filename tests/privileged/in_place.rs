@@ -137,6 +137,20 @@ fn grid_engine_scripts_run_in_place_as_their_owner() {
 }
 
 #[test]
+fn options_override_a_windows_script_and_a_signal_is_no_failure_to_start() {
+    let bed = Bed::default();
+    let home = Home::start(&bed, System::Slurm);
+    let body =
+        "echo $A $B $SLURM_CPUS_PER_TASK $SLURM_MEM_PER_CPU $GRIDMOOT_SITE $OTHER\r\nkill -KILL $$\r\n";
+    home.site.write(
+        "job.sh",
+        format!("#!/bin/sh\r\n#SBATCH --mem-per-cpu=100 --export=A=1\r\n#MOOT --cpus 2\r\n{body}"),
+    );
+    let ran = Ran::of(home.command(BIN, "run --env B=2 --memory 300M job.sh").env("OTHER", "x")).exits(137);
+    assert_eq!(ran.stdout, "1 2 2 150 home\n");
+}
+
+#[test]
 fn a_user_cannot_have_the_node_track_or_cancel_anothers_job() {
     let bed = Bed::default();
     let cluster = Cluster::slurm(&bed, "cell", 2);

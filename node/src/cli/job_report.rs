@@ -133,7 +133,8 @@ fn job_fields(job: &JobFile) -> Fields {
     fields.add("inputs", &job.inputs);
     fields.add("placed", job.input_places.iter().map(|(place, input)| format!("{input} as {place}")));
     fields.add("outputs", &job.outputs);
-    fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
+    let by_default = job.outputs.is_empty() && !job.runs_in_place();
+    fields.add("outputs", by_default.then_some("whatever the job creates or changes"));
     fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));
     fields.add("passed on", &job.exported);
     let Streams { input, output, error, joined } = &job.streams;

@@ -105,7 +105,11 @@ async fn submit_held(script: &Script, handover: &Handover) -> anyhow::Result<Bat
         };
         let Some(line) = line else {
             let status = child.wait().await?;
-            ensure!(status.success(), "{program} has refused the script ({status}) {}", printed.trim());
+            ensure!(
+                status.success(),
+                "{}",
+                format!("{program} has refused the script ({status}) {printed}").trim()
+            );
             break;
         };
         printed += &(line + "\n");

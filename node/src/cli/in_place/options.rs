@@ -60,7 +60,6 @@ impl Overrides<'_> {
         let mut set =
             |name: &str, value: Option<String>| options.extend(value.map(|it| format!("--{name}={it}")));
         let (tasks, nodes) = (job.tasks.or(job.nodes).unwrap_or(1).max(1), job.nodes.unwrap_or(1).max(1));
-        let on_each = |total: u64| total.div_ceil(nodes.into());
         let cpus = self.amount(CPUS);
         ensure!(
             cpus.is_none_or(|cpus| cpus.is_multiple_of(tasks.into())),
@@ -72,15 +71,21 @@ impl Overrides<'_> {
         set("ntasks", self.changed(|job| job.tasks).map(|tasks| tasks.to_string()));
         set("nodes", self.changed(|job| job.nodes).map(|nodes| nodes.to_string()));
         set("cpus-per-task", cpus.map(|cpus| (cpus / u64::from(tasks)).to_string()));
-        set("mem", self.amount(MEMORY).map(|bytes| mebibytes(on_each(bytes))));
+        // Each option overrides only itself, and sbatch takes only one for memory.
+        let is_written =
+            |name: &str| self.written.directives.iter().any(|it| it.text.starts_with(&format!("--{name}")));
+        let all = |name| job.resources.quantities.get(name);
+        let units = [("mem-per-cpu", all(CPUS).max(tasks.into())), ("mem-per-gpu", all(GPUS).max(1))];
+        let (memory, units) =
+            units.into_iter().find(|(name, _)| is_written(name)).unwrap_or(("mem", nodes.into()));
+        set(memory, self.amount(MEMORY).map(|bytes| mebibytes(bytes.div_ceil(units))));
         set("tmp", self.changed(|job| job.scratch_bytes).map(mebibytes));
         set("array", self.array().map(|indices| format!("{indices}{}", self.throttle("%"))));
         if self.amount(GPUS).is_some() || self.changed(|job| job.gpu_model.clone()).is_some() {
             let model = job.gpu_model.as_ref().map(|model| format!("{model}:")).unwrap_or_default();
-            let gpus = job.resources.quantities.get(GPUS);
-            // Each option overrides only itself.
-            if self.written.directives.iter().any(|it| it.text.starts_with("--gres")) {
-                set("gres", Some(format!("gpu:{model}{}", on_each(gpus))));
+            let gpus = all(GPUS);
+            if is_written("gres") {
+                set("gres", Some(format!("gpu:{model}{}", gpus.div_ceil(nodes.into()))));
             } else {
                 set("gpus", Some(format!("{model}{gpus}")));
             }

@@ -1,7 +1,7 @@
 //! What `qstat` and `qacct` say of jobs that their owners have submitted.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     time::{Duration, SystemTime},
 };
 
@@ -44,26 +44,21 @@ pub async fn queue(commands: &Commands, jobs: &[Tracked]) -> anyhow::Result<Entr
 /// Each call reads the whole accounting file, so there is one, however many jobs it is about.
 pub async fn history(commands: &Commands, jobs: &[Tracked]) -> anyhow::Result<Entries> {
     let oldest = jobs.iter().filter_map(|job| SystemTime::from(job.submitted).elapsed().ok()).max();
+    // Numbers wrap around, so older records may be of other jobs.
     let mut options = vec!["-d".to_owned(), (oldest.unwrap_or_default().as_secs() / 86_400 + 2).to_string()];
-    let by_number = BTreeMap::from_iter(jobs.iter().map(|job| (job.batch.number, job)));
+    let numbers = BTreeSet::from_iter(jobs.iter().map(|job| job.batch.number));
     options.extend(match jobs {
-        // A job that failed to start has no time, and so is found only by its number.
-        [only] => return read_history(commands, &["-j".to_owned(), only.batch.number.to_string()]).await,
+        [only] => vec!["-j".to_owned(), only.batch.number.to_string()],
         [first, ..] if jobs.iter().all(|job| job.owner == first.owner) => {
             vec!["-o".to_owned(), first.owner.to_string(), "-j".to_owned()]
         }
         _ => vec!["-j".to_owned()],
     });
-    let mut entries = read_history(commands, &options).await?;
-    entries.retain(|(number, _)| by_number.contains_key(number));
-    Ok(entries)
-}
-
-async fn read_history(commands: &Commands, options: &[String]) -> anyhow::Result<Entries> {
-    let answer = commands.run("qacct", options).await;
+    let answer = commands.run("qacct", &options).await;
     let printed =
         answer.or_else(|failure| failure.excuse(&["not found", "no jobs running", "No such file"]))?;
-    Ok(records(&printed, "qname").iter().filter_map(recorded).collect())
+    let is_asked = |(number, _): &(u64, Sighting)| numbers.contains(number);
+    Ok(records(&printed, "qname").iter().filter_map(recorded).filter(is_asked).collect())
 }
 
 fn queued(job: Node) -> Option<(u64, Sighting)> {

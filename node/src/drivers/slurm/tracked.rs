@@ -75,7 +75,8 @@ fn seen(word: &str, reason: &str, status: ExitStatus, ran: &str) -> Seen {
         (BatchState::Running, ..) => return Seen::Running,
         (BatchState::Killed(Kill::Removed), ..) => Ending::Cancelled,
         (BatchState::Killed(kill), ..) => Ending::Killed(kill),
-        _ if reason == "JobLaunchFailure" => Ending::NotStarted(
+        // Slurm gives this reason for a death by a signal too. Its own error codes read as higher signals.
+        (.., None | Some(32..)) if reason == "JobLaunchFailure" => Ending::NotStarted(
             "Slurm could not launch it; do its directory and those of its logs exist?".to_owned(),
         ),
         (_, _, Some(signal)) => Ending::Signalled(signal as u8),
@@ -105,6 +106,10 @@ mod tests {
         assert_eq!(listed("TIMEOUT", 0), Some((Ending::Killed(Kill::TimeLimit), 62)));
         assert!(matches!(listed("FAILED", 0), Some((Ending::Lost(_), _))));
         assert_eq!(listed("COMPLETING", 0), None);
+        let unlaunched =
+            |status| ending(queued(&format!("812|N/A|ada|FAILED|{status}|0:00|812|n1|JobLaunchFailure|")));
+        assert_eq!(unlaunched(11), Some((Ending::Signalled(11), 0)));
+        assert!(matches!(unlaunched(4021), Some((Ending::NotStarted(_), _))));
     }
 
     #[test]
