@@ -79,6 +79,7 @@ fn job_json(job: &JobFile) -> Value {
         "dialect": job.dialect,
         "directives": job.directives,
         "home_only": job.home_only().next().is_some(),
+        "in_place": job.runs_in_place(),
         "script": job.script.as_ref().map(|script| json!({
             "interpreter": script.interpreter,
             "calls_srun": script.calls_srun,
@@ -133,7 +134,8 @@ fn job_fields(job: &JobFile) -> Fields {
     fields.add("inputs", &job.inputs);
     fields.add("placed", job.input_places.iter().map(|(place, input)| format!("{input} as {place}")));
     fields.add("outputs", &job.outputs);
-    fields.add("outputs", job.outputs.is_empty().then_some("whatever the job creates or changes"));
+    let by_default = job.outputs.is_empty() && !job.runs_in_place();
+    fields.add("outputs", by_default.then_some("whatever the job creates or changes"));
     fields.add("variables", job.env.iter().map(|(name, value)| format!("{name}={value}")));
     fields.add("passed on", &job.exported);
     let Streams { input, output, error, joined } = &job.streams;
@@ -176,10 +178,12 @@ fn add_requirements(fields: &mut Fields, job: &JobFile) {
 }
 
 fn travels(job: &JobFile) -> Option<&'static str> {
-    if job.home_only().next().is_some() {
+    if job.runs_in_place() && job.home_only().next().is_some() {
+        Some("no: it has home-only directives, and runs in place at home")
+    } else if job.home_only().next().is_some() {
         Some("no: it has home-only directives")
     } else if job.is_tied_to_its_directory() {
-        Some("not until it names its inputs or says --anywhere")
+        Some("not until it names its inputs or says --anywhere; it runs in place at home")
     } else {
         (job.dialect != Dialect::Native).then_some("yes")
     }

@@ -8,6 +8,7 @@ mod doctor;
 mod follow;
 mod glue;
 mod home_ties;
+mod in_place;
 mod inputs;
 mod job_report;
 mod log_names;
