@@ -7,7 +7,7 @@ use gridmoot_protocol::{
     continuity::Stamp,
     enveloped,
     membership::{Certificate, Revocation},
-    share::Share,
+    share::{self, Share},
     signed::Signed,
     time::Moment,
 };
@@ -46,11 +46,8 @@ enveloped!(Advert, Advert, version 1, max 48 * KIB);
 impl Advert {
     /// Whether two adverts differ in no more than load.
     pub fn offers_the_same(&self, other: &Advert) -> bool {
-        let settled = |advert: &Advert| -> Vec<Share> {
-            advert.shares.iter().map(|share| Share { free: Default::default(), ..share.clone() }).collect()
-        };
         (&self.addresses, &self.version) == (&other.addresses, &other.version)
-            && settled(self) == settled(other)
+            && share::differ_only_in_load(&self.shares, &other.shares)
     }
 }
 

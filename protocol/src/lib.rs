@@ -3,6 +3,7 @@
 //! Nothing here touches a disk, a socket or a clock. [`site::Site`] takes events and the time,
 //! and returns one atomic write with the effects to release once that write is flushed.
 
+mod broker;
 pub mod catalogue;
 pub mod codec;
 pub mod continuity;
@@ -18,6 +19,7 @@ pub mod message;
 pub mod origin;
 pub mod outcome;
 pub mod pattern;
+pub mod placement;
 pub mod record;
 pub mod requirements;
 pub mod resources;

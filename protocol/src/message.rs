@@ -11,6 +11,7 @@ use crate::{
     ids::{AttemptId, ShapeId, ShareName},
     index_set::IndexSet,
     outcome::Report,
+    placement::{Consultation, Prospect, Standing, Verdict},
     signed::Signed,
     spec::{Needs, Spec},
 };
@@ -19,6 +20,10 @@ use crate::{
 pub const RESEND_AFTER: Duration = Duration::from_secs(2);
 /// How often standing requests and the progress of attempts are repeated.
 pub const REFRESH_AFTER: Duration = Duration::from_secs(10);
+/// How long a host holds what it has offered.
+pub const HOLD_FOR: Duration = RESEND_AFTER;
+/// Long enough for another host to take a job out of its queue.
+pub const KEEP_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -34,6 +39,8 @@ pub enum Body {
     Hello,
     ToHost(ToHost),
     ToOrigin(ToOrigin),
+    /// Answered by [`ToOrigin::Verdict`].
+    ToBroker(Consultation),
 }
 
 enveloped!(Message, Message, version 1, max 2 * MIB);
@@ -82,6 +89,12 @@ pub enum ToOrigin {
         attempt: AttemptId,
     },
     Recalled(Recalled),
+    /// The answer to a request that asked for one, and cannot be offered anything yet.
+    Prospect {
+        shape: ShapeId,
+        prospect: Prospect,
+    },
+    Verdict(Verdict),
 }
 
 /// The most recollections in one message.
@@ -130,10 +143,15 @@ pub struct Request {
     pub needs: Needs,
     /// How many elements could start. Zero ends the request.
     pub lanes: u32,
-    /// Whether a place in a busy batch system's queue would do.
-    pub will_queue: bool,
+    /// How many of them would take a place in a busy batch system's queue.
+    pub queue_lanes: u32,
+    pub standing: Standing,
+    /// Whether to answer even with nothing to offer.
+    pub wants_prospect: bool,
     /// The last offer that the origin has used or declined, whose hold may now end.
     pub answered: Option<u64>,
+    /// An offer for a job that is being withdrawn from another host, to be held for [`KEEP_FOR`].
+    pub keeps: Option<u64>,
 }
 
 /// Capacity that a host holds for a moment. A lane runs one attempt, an element at a time.
@@ -146,6 +164,7 @@ pub struct Offer {
     pub start: Start,
     /// How long a lane goes on starting elements. Zero means one element for each lane.
     pub pack_for: Duration,
+    pub prospect: Prospect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -57,6 +57,13 @@ impl Quantities {
         }
     }
 
+    pub fn limit_to(&mut self, most: &Quantities) {
+        self.0.retain(|name, amount| {
+            *amount = most.get(name).min(*amount);
+            *amount > 0
+        });
+    }
+
     /// How many of `each` fit in these.
     pub fn holds(&self, each: &Quantities) -> u64 {
         let times = each.iter().filter_map(|(name, amount)| self.get(name).checked_div(amount));

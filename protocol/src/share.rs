@@ -186,6 +186,38 @@ impl Share {
         lent(self.total(), self.lend_percent)
     }
 
+    fn without_load(&self) -> impl PartialEq {
+        let Self {
+            name,
+            kind,
+            environments,
+            provides,
+            max_seconds,
+            max_cpus,
+            spans_machines,
+            spare,
+            lend_percent,
+            users,
+            isolation,
+            health,
+            free: _,
+        } = self;
+        (
+            name,
+            kind,
+            environments,
+            provides,
+            max_seconds,
+            max_cpus,
+            spans_machines,
+            spare,
+            lend_percent,
+            users,
+            isolation,
+            health,
+        )
+    }
+
     fn admit(&self, needs: &Needs, guest: bool) -> Result<(), Misfit> {
         if !needs.share.allows(&self.name) {
             return Err(Misfit::NotChosen(needs.share.clone()));
@@ -235,6 +267,10 @@ pub fn lent(total: Quantities, percent: u8) -> Quantities {
         .iter()
         .map(|(name, amount)| (name, (u128::from(amount) * u128::from(percent.min(100)) / 100) as u64))
         .collect()
+}
+
+pub fn differ_only_in_load(old: &[Share], new: &[Share]) -> bool {
+    old.iter().map(Share::without_load).eq(new.iter().map(Share::without_load))
 }
 
 /// The shares that a job may go to, with what it would hold in each.

@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
+    broker::Broker,
     continuity::{Continuity, Stamp, restored_key},
     controls::Controls,
     host::{Host, ManagerPolicy},
     ids::{FederationId, JobId, SiteId},
     membership::Member,
-    message::{Body, Message},
+    message::{Body, Message, ToOrigin},
     origin::{Origin, Peer, Submission},
     record::{Counter, Records, Table},
     share::Share,
@@ -18,6 +19,8 @@ use crate::{
 
 /// How often the node sends [`Event::Tick`].
 pub const TICK: Duration = Duration::from_millis(500);
+/// While none of gridmoot's jobs changes, a driver asks for capacity once in so many polls.
+pub const QUIET_POLLS: u32 = 10;
 /// How long a start waits for silent members, any of which might show that the store is an old copy.
 const SETTLE_WITHIN: Duration = Duration::from_secs(3);
 
@@ -25,6 +28,7 @@ pub struct Site {
     me: Member,
     origin: Origin,
     host: Host,
+    broker: Broker,
     continuity: Continuity,
     controls: Controls,
     /// Until when work from before this start is held back, and the members heard from meanwhile.
@@ -47,6 +51,7 @@ impl Site {
         let mut site = Self {
             origin: Origin::restore(me.id, federation, records, now)?,
             host: Host::restore(me.clone(), federation, records)?,
+            broker: Broker::default(),
             continuity: Continuity::restore(boot, records, &mut step.batch)?,
             controls: records.get(&Table::Controls.key())?.unwrap_or_default(),
             settling: Some((now.moment + SETTLE_WITHIN, BTreeSet::from([me.id]))),
@@ -76,6 +81,8 @@ impl Site {
                 self.origin.tick(now, step);
                 self.host.tick(now, step);
             }
+            Event::Review => self.origin.review(now),
+            Event::Placement(placement) => self.origin.update_placement(placement, now),
             Event::Received { from, message } => self.receive(&from, message, now),
             Event::Echoed(stamp) if self.continuity.is_behind(&stamp) => self.recover(stamp.generation, now),
             Event::Echoed(_) => {}
@@ -90,8 +97,9 @@ impl Site {
                 self.origin.expel(member);
             }
             Event::Capacity(capacity) => {
-                self.host.update_capacity(capacity);
-                self.describe_home();
+                if self.host.update_capacity(capacity, now) {
+                    self.describe_home();
+                }
             }
             Event::Policies(policies) => {
                 self.host.update_policies(policies);
@@ -128,6 +136,11 @@ impl Site {
             Body::Hello => {}
             Body::ToHost(message) => self.host.receive(from, message, now, &mut self.step),
             Body::ToOrigin(message) => self.origin.receive(from.id, generation, message, now, &mut self.step),
+            Body::ToBroker(question) => {
+                let strategy = self.origin.placement().strategy;
+                let verdict = self.broker.decide(strategy, question, |site| self.origin.knows(site));
+                self.step.outbox.push((from.id, Body::ToOrigin(ToOrigin::Verdict(verdict))));
+            }
         }
     }
 
@@ -146,9 +159,7 @@ impl Site {
         self.origin.conclude_recalls(records, now, &mut self.step)?;
         self.origin.judge_gates(records, now, &mut self.step)?;
         self.host.answer_recalls(records, &mut self.step)?;
-        let mut outward = self.deal_with_home(now);
-        self.origin.ask_others(now, &mut self.step);
-        outward.append(&mut self.step.outbox);
+        let outward = self.deal(now);
         self.origin.record_changes(records, now, &mut self.step)?;
 
         let mut step = std::mem::take(&mut self.step);
@@ -180,15 +191,20 @@ impl Site {
         }
     }
 
-    /// Home is asked first, so other sites hear only of what does not fit here. Its messages need
-    /// not wait for the flush, because both ends are in the same atomic write. Returns the others.
-    fn deal_with_home(&mut self, now: Now) -> Vec<(SiteId, Body)> {
+    /// Home's messages need not wait for the flush, because both ends are in the same atomic write.
+    /// Returns the others.
+    fn deal(&mut self, now: Now) -> Vec<(SiteId, Body)> {
         let (me, mut outward) = (self.me.clone(), Vec::new());
         loop {
-            self.origin.ask_home(now, &mut self.step);
-            self.host.make_offers(now, &mut self.step);
+            self.origin.ask_home(now.moment, &mut self.step);
             if self.step.outbox.is_empty() {
-                return outward;
+                self.host.make_offers(now.moment, &mut self.step);
+            }
+            if self.step.outbox.is_empty() {
+                if !self.origin.has_shapes_to_review() {
+                    return outward;
+                }
+                self.origin.place(now, &mut self.step);
             }
             for (to, body) in std::mem::take(&mut self.step.outbox) {
                 if to == me.id {

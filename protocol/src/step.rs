@@ -13,6 +13,7 @@ use crate::{
     message::{Body, Message},
     origin::{Archive, Destination, Look, Peer, Submitted},
     outcome::{Kill, Report},
+    placement::Placement,
     record::Batch,
     resources::Quantities,
     signed::Signed,
@@ -24,6 +25,8 @@ use crate::{
 pub enum Event {
     /// Time has passed. Due every [`crate::site::TICK`].
     Tick,
+    /// The part of a tick that bears on placement, for a simulation that loses nothing and so skips ticks.
+    Review,
     Received {
         from: Member,
         message: Message,
@@ -40,6 +43,7 @@ pub enum Event {
     Revoked(Member),
     /// The site file has been read again.
     Policies(Vec<ManagerPolicy>),
+    Placement(Placement),
     Control(Control),
     /// Why there is no room on disk for new work, or that there is.
     Shortage(Option<String>),

@@ -65,3 +65,8 @@ pub struct Now {
 pub fn describe_seconds(seconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
+
+/// Rounded up to whole minutes.
+pub fn describe_roughly(time: Duration) -> String {
+    describe_seconds(time.as_secs().div_ceil(60).max(1).saturating_mul(60))
+}

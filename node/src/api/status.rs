@@ -134,7 +134,7 @@ impl Sighting {
             names: origin.peers().map(|peer| (peer.member.id, peer.member.name.to_string())).collect(),
             live: jobs
                 .iter()
-                .filter_map(|&id| Some((id, (origin.view(id)?, origin.why_waiting(id)))))
+                .filter_map(|&id| Some((id, (origin.view(id)?, origin.why_waiting(id, core.now.moment)))))
                 .collect(),
         }
     }

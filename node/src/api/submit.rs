@@ -58,6 +58,8 @@ pub async fn submit(
     if let Some(batch) = &batch {
         in_place::check_visible(&node, &spec, batch).await?;
     }
+    let size = |input: &Input| if let Input::File { size, .. } = input { *size } else { 0 };
+    let input_bytes = inputs.values().map(size).fold(0, u64::saturating_add);
     let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
         let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
@@ -72,8 +74,15 @@ pub async fn submit(
     if sources.iter().flatten().map(|path| path.as_os_str().len() + 4).sum::<usize>() > SOURCES_BYTES_MAX {
         return Err(ApiError::invalid("the inputs' names are over 32 MiB: name their directory"));
     }
-    let submitted =
-        Submitted { spec: signed, destination, workflow, own_inputs: spec.inputs, sources, batch };
+    let submitted = Submitted {
+        spec: signed,
+        destination,
+        workflow,
+        own_inputs: spec.inputs,
+        input_bytes,
+        sources,
+        batch,
+    };
     let fresh = Job { id: spec.id(node.identity.me.id), spec, submitted };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
@@ -160,7 +169,10 @@ fn admit(
     kept_home: Option<&str>,
 ) -> Result<Vec<SiteReason>, ApiError> {
     admit_owner(core, spec, most_jobs)?;
-    core.site.origin().check_feasible(spec).map_err(|reasons| infeasible(&reasons, kept_home))
+    core.site
+        .origin()
+        .check_feasible(spec, core.now.moment)
+        .map_err(|reasons| infeasible(&reasons, kept_home))
 }
 
 pub fn admit_owner(core: &Core, spec: &Spec, most_jobs: u64) -> Result<(), ApiError> {

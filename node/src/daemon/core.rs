@@ -25,6 +25,8 @@ use crate::{
 pub struct Core {
     pub site: Site,
     pub directory: Directory,
+    /// Of the last step.
+    pub now: Now,
     identity: Identity,
     store: Store,
     advertiser: Advertiser,
@@ -51,6 +53,7 @@ impl Core {
         let mut core = Self {
             site: Site::restore(identity.me.clone(), identity.federation, policies, boot, store, now)?,
             directory: Directory::new(identity.membership.founding.clone()),
+            now,
             identity: identity.clone(),
             store: store.clone(),
             advertiser: Advertiser::new(addresses, crate::VERSION.to_owned()),
@@ -84,6 +87,7 @@ impl Core {
     }
 
     pub fn commit(&mut self, now: Now) -> io::Result<(Step, Vec<Order>)> {
+        self.now = now;
         let mut step = self.site.commit(&self.store, now)?;
         if std::mem::take(&mut self.advert_may_be_due) {
             self.advertise(now);

@@ -97,6 +97,7 @@ impl Queue {
             gpu_model: self.gpu_models.first().filter(|_| self.gpu_models.len() == 1).cloned().flatten(),
             max_seconds: self.max_seconds,
             idle: idle(self.machines.iter()),
+            outlook: None,
         }
     }
 }

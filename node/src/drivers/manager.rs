@@ -16,6 +16,7 @@ use gridmoot_protocol::{
     origin::Tracked,
     outcome::brief,
     share::Health,
+    site::QUIET_POLLS,
     step::{Assignment, BatchState, Event, HostEvent},
 };
 use gridmoot_runner::{Confinement, Limits, Plan};
@@ -35,8 +36,6 @@ use super::{
 use crate::{daemon::Node, lock};
 
 const SUBMISSIONS_AT_ONCE: usize = 4;
-/// While none of our jobs changes, capacity is asked for once in so many polls.
-const QUIET_POLLS: u32 = 10;
 /// The node starts without a batch system that takes longer than this to answer.
 const FIRST_LOOK_WITHIN: Duration = Duration::from_secs(3);
 

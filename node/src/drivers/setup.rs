@@ -19,6 +19,8 @@ use super::{
 };
 use crate::{api::account_name, files::places::Places, site_dir::SiteDir};
 
+const ALLOCATION_MARGIN: std::time::Duration = std::time::Duration::from_secs(60);
+
 pub struct Setup {
     pub policy: ManagerPolicy,
     pub(super) settings: site::Manager,
@@ -67,6 +69,7 @@ impl Setup {
             name: settings.name.clone(),
             kind: settings.kind().to_string(),
             pack_for: traits.pack_for,
+            margin: ALLOCATION_MARGIN,
             spans_machines: traits.spans_machines,
             shares: settings
                 .shares

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Host, Hosted, HostedPhase, accounts::NoAccount, attempt::Attempt, room::Rooms, send};
 use crate::{
-    ids::User,
     membership::Member,
     message::{Award, Request, ToOrigin},
     outcome::{PACK_MAX, Report},
@@ -14,17 +13,15 @@ use crate::{
     time::Now,
 };
 
-/// What a batch system is asked for beyond the elements' own time, to copy files in and out.
-const ALLOCATION_MARGIN: Duration = Duration::from_secs(60);
 /// An origin that leaves this many attempts here, ended or not, is offered no more.
-const ATTEMPTS_PER_ORIGIN_MAX: usize = 100_000;
+pub(super) const ATTEMPTS_PER_ORIGIN_MAX: usize = 100_000;
 
 impl Host {
     pub(super) fn take_request(&mut self, from: &Member, request: Request, now: Now, step: &mut Step) {
         if request.needs.owner.site != from.name || request.needs.validate().is_err() {
             return;
         }
-        match self.objection(&request.needs, from.id != self.me.id).filter(|_| request.lanes > 0) {
+        match (request.lanes > 0).then(|| self.objection(&request.needs, from.id != self.me.id)).flatten() {
             Some(reason) => send(step, from.id, ToOrigin::Refusal { shape: request.shape, reason }),
             None => self.market.take_request(from.id, request, now.moment),
         }
@@ -49,19 +46,6 @@ impl Host {
         };
         (!shares.is_empty() && shares.iter().all(|(share, _)| has_none(share)))
             .then(|| format!("it has no account for {}", needs.owner))
-    }
-
-    pub(crate) fn make_offers(&mut self, now: Now, step: &mut Step) {
-        if !self.market.is_stirred() {
-            return;
-        }
-        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
-        let takes = |origin, owner: &User, share: &Share| {
-            let policy = self.managers[&share.name.manager].policy_of(&share.name.queue);
-            self.held.attempts_of(origin) < ATTEMPTS_PER_ORIGIN_MAX
-                && self.accounts.choose(policy, owner, origin != self.me.id, &self.held).is_ok()
-        };
-        self.market.make_offers(self.me.id, rooms, takes, now.moment, step);
     }
 
     pub(super) fn take_award(&mut self, from: &Member, award: Award, now: Now, step: &mut Step) {
@@ -151,8 +135,8 @@ impl Host {
         }
         self.objection(&needs, guest).map_or(Ok(()), Err)?;
         let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
-        let share = rooms.shares().find(|share| share.name == assignment.share);
-        let share = share.ok_or_else(|| format!("it has no share {}", assignment.share))?;
+        let share =
+            rooms.share(&assignment.share).ok_or_else(|| format!("it has no share {}", assignment.share))?;
         let fit = share.place(&needs, guest).map_err(|misfit| format!("it {misfit}"))?;
         let full = || share.health.problem().unwrap_or("it filled up before the award arrived").to_owned();
         if rooms.lanes_within_limits(share, &fit.grant, guest) == 0 {
@@ -166,14 +150,11 @@ impl Host {
                 account.pooled.then(|| self.accounts.let_to(&account.name, &spec.owner, now, step));
             assignment.account = Some(account.name);
         }
-        let limit = share.max_seconds;
         (assignment.grant, assignment.machines) = (fit.grant, fit.machines);
         assignment.pack_for = manager.pack_for(share, spec.time_seconds);
-        assignment.time_seconds = spec.time_seconds.or(limit);
-        assignment.allocation_seconds = assignment.time_seconds.map(|seconds| {
-            let packing = if assignment.indices.len() > 1 { assignment.pack_for } else { Duration::ZERO };
-            seconds.saturating_add((packing + ALLOCATION_MARGIN).as_secs()).min(limit.unwrap_or(u64::MAX))
-        });
+        assignment.time_seconds = spec.time_seconds.or(share.max_seconds);
+        let allocation = manager.allocation(share, spec.time_seconds, assignment.indices.len() > 1);
+        assignment.allocation_seconds = allocation.map(|time| time.as_secs());
         assignment.confined = share.isolation == Isolation::Sandbox;
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Receipt, send};
+use super::{Load, Receipt, send};
 use crate::{
     codec::MIB,
     enveloped,
@@ -14,6 +14,7 @@ use crate::{
     message::{Progress, REFRESH_AFTER, RESEND_AFTER, ToOrigin},
     outcome::{Ending, Kill, Report, brief},
     record::Table,
+    resources::CPUS,
     step::{Assignment, BatchState, Effect, HostEvent, Step, Tally},
     time::{Moment, Now, Timestamp},
 };
@@ -55,6 +56,10 @@ pub enum HostedPhase {
 pub(super) struct Attempt {
     pub hosted: Hosted,
     progress: Progress,
+    /// When its progress last changed.
+    since: Moment,
+    /// What it was counted as at its driver's last look.
+    pub seen_as: Option<Progress>,
     note: Option<String>,
     repeat_at: Moment,
     /// Whether it was read from the store, and whether its work has been taken up since.
@@ -74,7 +79,16 @@ impl Attempt {
 
     pub fn restored(hosted: Hosted) -> Self {
         let progress = Progress::Staging;
-        Self { hosted, progress, note: None, repeat_at: Moment::default(), restored: true, resumed: false }
+        Self {
+            hosted,
+            progress,
+            since: Moment::default(),
+            seen_as: None,
+            note: None,
+            repeat_at: Moment::default(),
+            restored: true,
+            resumed: false,
+        }
     }
 
     /// Derives the effects that its record still owes.
@@ -113,7 +127,19 @@ impl Attempt {
     }
 
     pub fn is_running(&self) -> bool {
-        self.hosted.phase == HostedPhase::Handed && self.progress == Progress::Running
+        self.in_batch_system() == Some(Progress::Running)
+    }
+
+    pub fn in_batch_system(&self) -> Option<Progress> {
+        (self.hosted.phase == HostedPhase::Handed && self.progress != Progress::Staging)
+            .then_some(self.progress)
+    }
+
+    pub fn load(&self, now: Moment) -> Load {
+        let assignment = &self.hosted.assignment;
+        let used = if self.is_running() { now.since(self.since) } else { Duration::ZERO };
+        let limit = assignment.allocation_seconds.map(Duration::from_secs);
+        Load { cpus: assignment.grant.get(CPUS), time: limit.map(|limit| limit.saturating_sub(used)) }
     }
 
     pub fn handle(&mut self, event: HostEvent, now: Now, step: &mut Step) {
@@ -237,6 +263,9 @@ impl Attempt {
 
     fn advance(&mut self, progress: Progress, note: Option<String>, now: Now, step: &mut Step) {
         let note = note.map(brief);
+        if progress != self.progress {
+            self.since = now.moment;
+        }
         if (progress, &note) != (self.progress, &self.note) {
             (self.progress, self.note) = (progress, note);
             self.tell_origin(now, step);

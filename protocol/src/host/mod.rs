@@ -3,10 +3,14 @@
 mod accounts;
 mod admission;
 mod attempt;
+mod bypass;
 mod in_place;
 mod lending;
+mod line;
 mod market;
 mod memory;
+mod offering;
+mod outlook;
 mod room;
 mod shares;
 
@@ -15,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use accounts::Tenancy;
 pub use attempt::{Hosted, HostedPhase};
 pub use memory::{Receipt, SeenAwards};
+pub use outlook::{Load, Outlook};
 pub use shares::{Capacity, ManagerPolicy, QueueCapacity, SharePolicy};
 
 use self::{
@@ -138,12 +143,15 @@ impl Host {
         theirs.for_each(|attempt| attempt.tell_origin(now, step));
     }
 
-    pub(crate) fn update_capacity(&mut self, capacity: Capacity) {
-        let running = self.attempts.values().filter(|attempt| attempt.is_running());
-        if let Some(manager) = self.managers.get_mut(&capacity.manager) {
-            manager.update(capacity, running.map(|attempt| &*attempt.hosted.assignment));
+    /// Returns whether its shares have changed in more than their load.
+    pub(crate) fn update_capacity(&mut self, capacity: Capacity, now: Now) -> bool {
+        let Some(manager) = self.managers.get_mut(&capacity.manager) else { return false };
+        let changed = manager.update(capacity, self.attempts.values_mut(), now.moment);
+        if changed {
             self.describe_shares();
         }
+        self.market.stir();
+        changed
     }
 
     /// What has been accepted runs on, under the terms that it was given.
@@ -194,16 +202,16 @@ impl Host {
                 self.controls.drain_of(share).or(self.shortage.as_ref()).cloned()
             });
         }
+        self.market.forget_fits();
         self.market.stir();
     }
 
     fn insert(&mut self, attempt: Attempt) {
-        let assignment = &attempt.hosted.assignment;
-        self.held.enter(assignment);
+        self.held.enter(&attempt.hosted);
         if !attempt.holds_capacity() {
-            self.held.end(assignment);
+            self.held.end(&attempt.hosted);
         }
-        self.attempts.insert(assignment.attempt, attempt);
+        self.attempts.insert(attempt.hosted.assignment.attempt, attempt);
     }
 
     /// Every change that can end an attempt goes through here, which keeps the count of what is held.
@@ -212,7 +220,11 @@ impl Host {
         let held = attempt.holds_capacity();
         change(attempt);
         if held && !attempt.holds_capacity() {
-            self.held.end(&attempt.hosted.assignment);
+            self.held.end(&attempt.hosted);
+            self.managers
+                .get_mut(&attempt.hosted.assignment.share.manager)
+                .into_iter()
+                .for_each(|manager| manager.forget(attempt));
             self.market.stir();
         }
     }
@@ -231,8 +243,12 @@ impl Host {
 
     /// The shares as they should be advertised now.
     pub(crate) fn shares(&self) -> Vec<Share> {
-        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
-        rooms.shares().map(|share| Share { free: rooms.idle(share), ..share.clone() }).collect()
+        let (rooms, shares) = (self.rooms(), self.managers.values().flat_map(|manager| &manager.shares));
+        shares.map(|share| Share { free: rooms.idle(share), ..share.clone() }).collect()
+    }
+
+    fn rooms(&self) -> Rooms<'_> {
+        Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id))
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = &Hosted> {

@@ -5,14 +5,20 @@ use std::{
     time::Duration,
 };
 
-use super::lending;
+use super::{
+    attempt::Attempt,
+    bypass::Bypass,
+    lending,
+    outlook::{Outlook, Plan},
+};
 use crate::{
     ids::{Label, ShareName, SiteName, User, UserName, Users},
+    message::Progress,
     outcome::brief,
     requirements::Provisions,
-    resources::Quantities,
+    resources::{CPUS, Quantities},
     share::{Environment, Health, Isolation, Share},
-    step::Assignment,
+    time::Moment,
 };
 
 /// What the admin has decided for one batch system.
@@ -22,6 +28,8 @@ pub struct ManagerPolicy {
     pub kind: String,
     /// How long one batch submission goes on starting elements.
     pub pack_for: Duration,
+    /// What it is asked for beyond the elements' own time, to copy files in and out.
+    pub margin: Duration,
     /// Whether its driver can ask for several machines.
     pub spans_machines: bool,
     /// The only queues to use. With none listed, every queue is a share under `defaults`.
@@ -84,9 +92,23 @@ pub struct QueueCapacity {
     pub gpu_model: Option<String>,
     pub max_seconds: Option<u64>,
     pub idle: Option<Quantities>,
+    /// Where the driver can list everybody's jobs.
+    pub outlook: Option<Outlook>,
+}
+
+impl QueueCapacity {
+    fn without_load(&self) -> impl PartialEq {
+        (&self.name, self.is_default, &self.health, &self.environments, &self.gpu_model, self.max_seconds)
+    }
 }
 
 impl Capacity {
+    fn differs_only_in_load(&self, other: &Self) -> bool {
+        let [mine, theirs] = [self, other].map(|all| all.queues.iter().map(QueueCapacity::without_load));
+        (&self.health, &self.total, &self.machines) == (&other.health, &other.total, &other.machines)
+            && mine.eq(theirs)
+    }
+
     /// What is known of a batch system that has never answered.
     pub fn unknown(manager: Label) -> Self {
         let health = Health::Stale("it has not answered yet".to_owned());
@@ -106,22 +128,79 @@ pub(super) struct Manager {
     pub capacity: Capacity,
     pub shares: Vec<Share>,
     pub lending: lending::Caps,
-    /// What gridmoot was running in each queue when the driver looked.
-    pub running: BTreeMap<Label, Quantities>,
+    /// What the driver's last look included of gridmoot's, in each queue.
+    pub seen: BTreeMap<Label, Seen>,
+    pub plans: BTreeMap<Label, Plan>,
+    pub bypass: Bypass,
+}
+
+#[derive(Default)]
+pub(super) struct Seen {
+    pub running: Quantities,
+    /// Only in a queue with a plan, which allows for them.
+    pub queued: Quantities,
+}
+
+impl Seen {
+    fn part(&mut self, progress: Progress) -> &mut Quantities {
+        if progress == Progress::Running { &mut self.running } else { &mut self.queued }
+    }
 }
 
 impl Manager {
     pub fn new(policy: ManagerPolicy) -> Self {
         let capacity = Capacity::unknown(policy.name.clone());
-        Self { policy, capacity, shares: Vec::new(), lending: BTreeMap::new(), running: BTreeMap::new() }
+        let (shares, lending, seen, plans, bypass) = Default::default();
+        Self { policy, capacity, shares, lending, seen, plans, bypass }
     }
 
-    pub fn update<'a>(&mut self, capacity: Capacity, running: impl Iterator<Item = &'a Assignment>) {
-        self.running.clear();
-        for ours in running.filter(|assignment| assignment.share.manager == capacity.manager) {
-            self.running.entry(ours.share.queue.clone()).or_default().add(&ours.grant, 1);
+    /// Returns whether more has changed than the load.
+    pub fn update<'a>(
+        &mut self,
+        mut capacity: Capacity,
+        attempts: impl Iterator<Item = &'a mut Attempt>,
+        now: Moment,
+    ) -> bool {
+        self.plans.clear();
+        for queue in &mut capacity.queues {
+            if let (Some(outlook), Some(idle)) = (queue.outlook.take(), &mut queue.idle) {
+                let plan = Plan::new(&outlook, idle.get(CPUS), now);
+                idle.set(CPUS, plan.free);
+                self.plans.insert(queue.name.clone(), plan);
+            }
         }
+        self.seen.clear();
+        for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
+        {
+            let (ours, has_plan) = (&attempt.hosted.assignment, |queue| self.plans.contains_key(queue));
+            let progress = attempt
+                .in_batch_system()
+                .filter(|seen| *seen == Progress::Running || has_plan(&ours.share.queue));
+            if let Some(progress) = progress {
+                if !self.seen.contains_key(&ours.share.queue) {
+                    self.seen.insert(ours.share.queue.clone(), Seen::default());
+                }
+                self.seen.get_mut(&ours.share.queue).expect("just made").part(progress).add(&ours.grant, 1);
+            }
+            attempt.seen_as = progress;
+        }
+        if let Some(idle) = &capacity.idle {
+            let ours = self.seen.values().map(|seen| seen.running.get(CPUS)).sum();
+            self.bypass.note(capacity.total.get(CPUS).saturating_sub(idle.get(CPUS)), ours, now);
+        }
+        let changed = !self.capacity.differs_only_in_load(&capacity);
         self.capacity = capacity;
+        changed
+    }
+
+    /// In a queue with a plan, what an attempt leaves is idle only once the driver has seen who gets it.
+    pub fn forget(&mut self, attempt: &Attempt) {
+        let ours = &attempt.hosted.assignment;
+        if self.plans.contains_key(&ours.share.queue)
+            && let (Some(progress), Some(seen)) = (attempt.seen_as, self.seen.get_mut(&ours.share.queue))
+        {
+            seen.part(progress).subtract(&ours.grant, 1);
+        }
     }
 
     /// `pause` gives the reason, if there is one, why the site itself takes no jobs in a share.
@@ -191,6 +270,14 @@ impl Manager {
 
     pub fn found(&self, queue: &Label) -> Option<&QueueCapacity> {
         self.capacity.queues.iter().find(|found| found.name == *queue)
+    }
+
+    /// The limit to ask of the batch system, which covers a whole attempt.
+    pub fn allocation(&self, share: &Share, time_seconds: Option<u64>, is_pack: bool) -> Option<Duration> {
+        let packing = if is_pack { self.pack_for(share, time_seconds) } else { Duration::ZERO };
+        let seconds =
+            time_seconds.or(share.max_seconds)?.saturating_add((packing + self.policy.margin).as_secs());
+        Some(Duration::from_secs(seconds.min(share.max_seconds.unwrap_or(u64::MAX))))
     }
 
     /// Elements are packed only if the last to start still gets all its time.

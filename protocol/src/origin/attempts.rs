@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Archive, Element, Origin, Phase, Placed, job::Attempt, send};
+use super::{
+    Archive, Element, Origin, Phase, Placed,
+    job::{Attempt, Job},
+    send,
+};
 use crate::{
     ids::{AttemptId, JobId, SiteId},
     index_set::IndexSet,
@@ -63,10 +67,17 @@ impl Origin {
             step.effects.push(Effect::Changed(id.job));
         }
         attempt.note = note;
+        let was_staging = matches!(attempt.placed.phase, Phase::Awarded | Phase::Accepted(Progress::Staging));
+        let staged_in =
+            (was_staging && progress > Progress::Staging).then(|| now.moment.since(attempt.awarded));
         if advanced {
             attempt.enter(Phase::Accepted(progress), now, step);
+            self.park(id, now.moment);
         }
-        let record = &mut self.jobs.get_mut(&id.job).expect("it has an attempt").record;
+        let Job { record, submitted, .. } = self.jobs.get_mut(&id.job).expect("it has an attempt");
+        if let Some(took) = staged_in {
+            self.experience.note_transfer(host, submitted.input_bytes, took);
+        }
         if progress == Progress::Running && record.started.is_none() {
             record.started = Some(now.wall);
             self.changed.insert(id.job);
@@ -101,6 +112,7 @@ impl Origin {
             attempt.note = None;
             attempt.enter(Phase::Returning, now, step);
         }
+        self.park(id, now.moment);
         step.effects.extend([Effect::Changed(id.job), Effect::Collect { attempt: id, host, bundle }]);
     }
 
@@ -123,7 +135,11 @@ impl Origin {
         let Some(attempt) = self.attempt_mut(id) else { return };
         let Some(report) = attempt.collecting.take() else { return };
         match outcome {
-            Ok(()) => self.finish(id, report, now, step),
+            Ok(()) => {
+                let (host, took) = (attempt.placed.host, now.moment.since(attempt.since));
+                self.experience.note_transfer(host, report.bundle.map_or(0, |bundle| bundle.size), took);
+                self.finish(id, report, now, step);
+            }
             Err(CollectError::Damaged(reason)) => {
                 let reason = format!("its logs and outputs were lost at the host: {reason}");
                 self.finish(id, Report::lost(&report.started(), &reason), now, step);
@@ -143,6 +159,9 @@ impl Origin {
         let attempt = job.attempts.get_mut(&id.number).expect("the caller found it");
         let (host, cancelled) = (attempt.placed.host, attempt.placed.stop.take().unwrap_or_default());
         send(step, host, ToHost::Release { attempt: id });
+        self.demand.park(job.shape, id, None);
+        let (needs, took) = (&self.demand.shape(job.shape).needs, now.moment.since(attempt.awarded));
+        self.experience.note_results(needs, host, &report.results, took, now.moment);
 
         let mut fault =
             report.fault.map(|fault| format!("handed the job back, and will be asked again: {fault}"));
@@ -168,8 +187,8 @@ impl Origin {
         job.record.cancelled += unstarted.len() - again.len();
         job.record.waiting.add(&again);
         match fault {
-            Some(fault) => self.demand.touch(job.shape).blame(host, brief(fault), now.moment),
-            None if !report.results.is_empty() => self.demand.touch(job.shape).absolve(host),
+            Some(fault) => self.demand.touch(job.shape).with(host).blame(brief(fault), now.moment),
+            None if !report.results.is_empty() => self.demand.touch(job.shape).with(host).absolve(),
             None => {}
         }
 
@@ -286,7 +305,9 @@ impl Origin {
     }
 
     pub(super) fn forget(&mut self, id: AttemptId, step: &mut Step) {
-        self.jobs.get_mut(&id.job).expect("it has an attempt").attempts.remove(&id.number);
+        let job = self.jobs.get_mut(&id.job).expect("it has an attempt");
+        job.attempts.remove(&id.number);
+        self.demand.park(job.shape, id, None);
         step.batch.remove(Table::Placed.key().attempt(id));
         self.changed.insert(id.job);
     }

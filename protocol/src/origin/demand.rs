@@ -5,32 +5,30 @@ use std::{
     time::Duration,
 };
 
-use super::{JobRecord, Peer, send};
+use super::{
+    dealings::{Dealings, Terms},
+    job::Job,
+    send,
+};
 use crate::{
     codec,
     ids::{AttemptId, Digest, JobId, ShapeId, SiteId},
-    message::{REFRESH_AFTER, Request, ToHost},
+    message::{Request, ToHost},
+    placement::{JOBS_IN_VIEW, Situation, Standing},
     resources::CPUS,
-    share,
     spec::{Needs, Permitted, Spec},
     step::Step,
     time::Moment,
 };
 
-/// How many other sites hear of a shape at once, whatever the size of the federation.
-const FAN_OUT: usize = 8;
 /// A request says no more than this, so a large array does not renew it with every element.
 pub(super) const LANES_MAX: u64 = 4096;
-/// How long a shape looks for an idle site before it will join a busy one's queue.
-const QUEUE_AFTER: Duration = Duration::from_secs(2);
-const BACK_OFF_FIRST: Duration = Duration::from_millis(500);
-const BACK_OFF_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Demand {
     shapes: BTreeMap<ShapeId, Shape>,
     /// The shapes whose requests may be out of date.
-    to_review: BTreeSet<ShapeId>,
+    pub to_review: BTreeSet<ShapeId>,
 }
 
 pub(super) struct Shape {
@@ -39,34 +37,42 @@ pub(super) struct Shape {
     /// Unfinished jobs of this shape.
     jobs: usize,
     /// Those with waiting elements, oldest first.
-    line: BTreeMap<u64, (JobId, u64)>,
+    line: BTreeMap<u64, InLine>,
+    pub elements: u64,
+    pub parked: BTreeMap<AttemptId, Parked>,
+    pub hosts: BTreeMap<SiteId, Dealings>,
+    pub hosts_asked: u8,
+    /// Whether anything has happened since the last decision.
+    pub has_news: bool,
+    /// The question that its broker has yet to answer, and when that was put.
+    pub consulted: Option<(u64, Moment)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct InLine {
+    pub job: JobId,
     elements: u64,
-    /// Since when elements have waited with no idle site taking any.
-    unserved_since: Moment,
-    /// Attempts stuck in a host's queue, which another host may claim.
-    queued: BTreeMap<AttemptId, SiteId>,
-    hosts: BTreeMap<SiteId, Dealings>,
+    pub since: Moment,
+    pub input_bytes: u64,
 }
 
-/// What passed between one shape and one host.
-#[derive(Default)]
-struct Dealings {
-    told: Option<Told>,
-    answered: Option<u64>,
-    fault: Option<Fault>,
+/// An attempt that waits in a host's queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Parked {
+    pub host: SiteId,
+    /// When its job began to wait.
+    pub since: Moment,
+    pub input_bytes: u64,
+    pub state: Parking,
 }
 
-struct Told {
-    lanes: u32,
-    will_queue: bool,
-    /// `None` when it must be said again at once.
-    good_until: Option<Moment>,
-}
-
-struct Fault {
-    reason: String,
-    pause: Duration,
-    until: Moment,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Parking {
+    /// It is on its way there, or its strategy leaves it there.
+    Fixed,
+    Claimable,
+    /// It is being withdrawn.
+    Leaving,
 }
 
 impl Demand {
@@ -84,9 +90,11 @@ impl Demand {
             jobs: 0,
             line: BTreeMap::new(),
             elements: 0,
-            unserved_since: Moment::default(),
-            queued: BTreeMap::new(),
+            parked: BTreeMap::new(),
             hosts: BTreeMap::new(),
+            hosts_asked: 1,
+            has_news: false,
+            consulted: None,
         });
         shape.jobs += 1;
         id
@@ -104,164 +112,136 @@ impl Demand {
     /// A shape that is about to change.
     pub fn touch(&mut self, id: ShapeId) -> &mut Shape {
         self.to_review.insert(id);
+        self.shape(id)
+    }
+
+    /// For a change that calls for no review.
+    pub fn shape(&mut self, id: ShapeId) -> &mut Shape {
         self.shapes.get_mut(&id).expect("a shape outlives its jobs")
     }
 
     /// Says how many of a job's elements want a host now.
-    pub fn set(&mut self, id: ShapeId, job: &JobRecord, elements: u64, now: Moment) {
-        let shape = self.touch(id);
-        if shape.elements == 0 {
-            shape.unserved_since = now;
-        }
-        let before = match elements {
-            0 => shape.line.remove(&job.number),
-            _ => shape.line.insert(job.number, (job.id, elements)),
+    pub fn set(&mut self, job: &mut Job, elements: u64, now: Moment) {
+        let (shape, number) = (self.touch(job.shape), job.record.number);
+        let before = if elements == 0 {
+            shape.line.remove(&number)
+        } else {
+            let (since, input_bytes) = (*job.waiting_since.get_or_insert(now), job.submitted.input_bytes);
+            shape.line.insert(number, InLine { job: job.record.id, elements, since, input_bytes })
         };
-        shape.elements = shape.elements + elements - before.map_or(0, |(_, elements)| elements);
+        let before = before.map_or(0, |before| before.elements);
+        shape.has_news |= elements != before;
+        shape.elements = shape.elements + elements - before;
     }
 
-    pub fn forget_queued(&mut self) {
-        self.shapes.values_mut().for_each(|shape| shape.queued.clear());
+    pub fn park(&mut self, id: ShapeId, attempt: AttemptId, parked: Option<Parked>) {
+        if self.shapes[&id].parked.get(&attempt) != parked.as_ref() {
+            let shape = self.touch(id);
+            shape.has_news = true;
+            match parked {
+                Some(parked) => shape.parked.insert(attempt, parked),
+                None => shape.parked.remove(&attempt),
+            };
+        }
     }
 
-    pub fn note_queued(&mut self, id: ShapeId, attempt: AttemptId, host: SiteId) {
-        self.touch(id).queued.insert(attempt, host);
-    }
-
+    /// Those that want nothing and have told nobody otherwise need no review.
     pub fn review_all(&mut self) {
-        self.to_review.extend(self.shapes.keys());
+        let is_live = |shape: &Shape| {
+            shape.elements > 0 || !shape.parked.is_empty() || shape.hosts.values().any(Dealings::is_asked)
+        };
+        self.to_review.extend(self.shapes.iter().filter(|(_, shape)| is_live(shape)).map(|(id, _)| *id));
     }
 
     pub fn ask_again(&mut self, host: SiteId) {
-        let dealings = self.shapes.values_mut().filter_map(|shape| shape.hosts.get_mut(&host));
-        dealings.filter_map(|dealings| dealings.told.as_mut()).for_each(|told| told.good_until = None);
+        self.shapes.values_mut().filter_map(|shape| shape.hosts.get_mut(&host)).for_each(Dealings::ask_again);
         self.review_all();
     }
 
-    pub fn ask_home(&mut self, home: &Peer, now: Moment, step: &mut Step) {
-        for id in &self.to_review {
-            let shape = self.shapes.get_mut(id).expect("reviewed before removal");
-            let wanted = shape.room_at(home, false, now).is_some();
-            shape.tell(*id, home.member.id, wanted, now, step);
-        }
-    }
-
-    pub fn ask_others<'a>(
-        &mut self,
-        me: SiteId,
-        others: impl Iterator<Item = &'a Peer> + Clone,
-        now: Moment,
-        step: &mut Step,
-    ) {
-        for id in std::mem::take(&mut self.to_review) {
-            let shape = self.shapes.get_mut(&id).expect("reviewed before removal");
-            let shortlist = shape.shortlist(others.clone(), now);
-            let known = shape.hosts.keys().filter(|host| **host != me);
-            for host in known.chain(&shortlist).copied().collect::<BTreeSet<_>>() {
-                shape.tell(id, host, shortlist.contains(&host), now, step);
-            }
-            if shape.jobs == 0 {
-                self.shapes.remove(&id);
-            }
+    pub fn drop_if_unused(&mut self, id: ShapeId) {
+        if self.shapes[&id].jobs == 0 && !self.to_review.contains(&id) {
+            self.shapes.remove(&id);
         }
     }
 }
 
 impl Shape {
-    pub fn next_job(&self) -> Option<JobId> {
-        self.line.values().next().map(|(job, _)| *job)
+    pub fn first_in_line(&self) -> Option<&InLine> {
+        self.line.values().next()
     }
 
-    /// Takes an attempt that is stuck at some other host.
-    pub fn claim_queued(&mut self, for_host: SiteId) -> Option<AttemptId> {
-        let (&attempt, _) = self.queued.iter().find(|(_, host)| **host != for_host)?;
-        self.queued.remove(&attempt);
-        Some(attempt)
+    pub fn with(&mut self, host: SiteId) -> &mut Dealings {
+        self.hosts.entry(host).or_default()
     }
 
-    pub fn served(&mut self, now: Moment) {
-        self.unserved_since = now;
+    pub fn parked_as(&self, state: Parking) -> impl Iterator<Item = (&AttemptId, &Parked)> {
+        self.parked.iter().filter(move |(_, parked)| parked.state == state)
     }
 
-    /// The next request to this host ends the hold behind its offer.
-    pub fn answer(&mut self, host: SiteId, offer: u64) {
-        let dealings = self.hosts.entry(host).or_default();
-        dealings.answered = Some(offer);
-        dealings.told = Some(Told { lanes: 0, will_queue: false, good_until: None });
+    pub fn is_withdrawing(&self) -> bool {
+        self.parked_as(Parking::Leaving).next().is_some()
     }
 
-    /// Leaves a host alone for a while, longer each time that it fails again.
-    pub fn blame(&mut self, host: SiteId, reason: String, now: Moment) {
-        let fault = &mut self.hosts.entry(host).or_default().fault;
-        let pause = match fault {
-            Some(last) if now < last.until => return,
-            Some(last) => (last.pause * 2).min(BACK_OFF_MAX),
-            None => BACK_OFF_FIRST,
-        };
-        *fault = Some(Fault { reason, pause, until: now + pause });
+    pub fn wants_hosts(&self) -> bool {
+        self.elements > 0 || self.parked.values().any(|parked| parked.state != Parking::Fixed)
     }
 
-    pub fn absolve(&mut self, host: SiteId) {
-        if let Some(dealings) = self.hosts.get_mut(&host) {
-            dealings.fault = None;
+    /// Since when its oldest job has waited, and that job's inputs.
+    pub fn oldest(&self) -> Option<(Moment, u64)> {
+        let parked = self.parked.values().filter(|parked| parked.state != Parking::Fixed);
+        let first = self.first_in_line().map(|first| (first.since, first.input_bytes));
+        parked.map(|parked| (parked.since, parked.input_bytes)).chain(first).min()
+    }
+
+    pub fn situation(&self, expected: Duration, expects_more: bool, now: Moment) -> Situation {
+        let jobs = self.line.values().take(JOBS_IN_VIEW);
+        Situation {
+            cpus: self.needs.resources.quantities.get(CPUS),
+            expected,
+            elements: self.elements,
+            jobs: jobs.map(|job| (now.since(job.since), job.elements)).collect(),
+            claimable: self.parked_as(Parking::Claimable).count() as u64,
+            expects_more,
         }
-    }
-
-    pub fn fault_at(&self, host: SiteId) -> Option<&str> {
-        Some(&self.hosts.get(&host)?.fault.as_ref()?.reason)
     }
 
     pub fn may_go_to(&self, host: SiteId, now: Moment) -> bool {
-        let fault = self.hosts.get(&host).and_then(|dealings| dealings.fault.as_ref());
-        self.permitted.allows(host) && fault.is_none_or(|fault| fault.until <= now)
+        self.permitted.allows(host)
+            && !self.hosts.get(&host).is_some_and(|dealings| dealings.is_backed_off(now))
     }
 
-    /// The sites worth asking: those that advertise the most room, then the largest.
-    fn shortlist<'a>(&self, peers: impl Iterator<Item = &'a Peer>, now: Moment) -> Vec<SiteId> {
-        if self.elements == 0 && self.queued.is_empty() {
-            return Vec::new();
-        }
-        let mut ranked: Vec<_> =
-            peers.filter_map(|peer| Some((self.room_at(peer, true, now)?, peer.member.id))).collect();
-        ranked.sort_unstable_by(|a, b| b.cmp(a));
-        ranked.into_iter().take(FAN_OUT).map(|(_, site)| site).collect()
-    }
-
-    /// The lanes that a site says are free, and its CPUs, if it could run this shape at all.
-    fn room_at(&self, peer: &Peer, guest: bool, now: Moment) -> Option<(u64, u64)> {
-        if !peer.reachable || !self.may_go_to(peer.member.id, now) {
-            return None;
-        }
-        let fitting = share::fitting(peer.shares.iter().flatten(), &self.needs, guest).into_iter();
-        let rooms = fitting.map(|(share, grant)| (share.free.holds(&grant), share.total().get(CPUS)));
-        rooms.max()
-    }
-
-    /// Sends a request if the host's last one is wrong or about to lapse.
-    fn tell(&mut self, id: ShapeId, host: SiteId, wanted: bool, now: Moment, step: &mut Step) {
-        let claimable = self.queued.values().filter(|at| **at != host).count() as u64;
-        let lanes = if wanted { (self.elements + claimable).min(LANES_MAX) as u32 } else { 0 };
-        let will_queue = lanes > 0 && self.elements > 0 && now.since(self.unserved_since) >= QUEUE_AFTER;
-        let current = match self.hosts.get(&host).and_then(|dealings| dealings.told.as_ref()) {
-            Some(told) => {
-                (told.lanes, told.will_queue) == (lanes, will_queue)
-                    && told.good_until.is_some_and(|until| now < until)
-            }
-            None => lanes == 0,
-        };
-        if current {
+    /// What a host should be told. `standing` is asked for only if a request is due.
+    pub fn tell(
+        &mut self,
+        (id, host): (ShapeId, SiteId),
+        wanted: bool,
+        standing: impl FnOnce(&Needs) -> Standing,
+        now: Moment,
+        step: &mut Step,
+    ) {
+        let claimable =
+            self.parked_as(Parking::Claimable).filter(|(_, parked)| parked.host != host).count() as u64;
+        let (elements, hosts_asked, oldest) = (self.elements, self.hosts_asked, self.oldest());
+        let Some(dealings) = (if wanted { Some(self.with(host)) } else { self.hosts.get_mut(&host) }) else {
             return;
-        }
-        let dealings = self.hosts.entry(host).or_default();
-        dealings.told =
-            (lanes > 0).then_some(Told { lanes, will_queue, good_until: Some(now + REFRESH_AFTER) });
-        let request = Request {
-            shape: id,
-            needs: self.needs.clone(),
-            lanes,
-            will_queue,
-            answered: dealings.answered.take(),
         };
+        let kept = dealings.offer.as_ref().filter(|tabled| tabled.kept > 0);
+        let lanes = elements + claimable + kept.map_or(0, |tabled| tabled.kept.into());
+        let lanes = if wanted { lanes.min(LANES_MAX) as u32 } else { 0 };
+        let terms = Terms {
+            lanes,
+            queue_lanes: u64::from(dealings.queue_lanes).min(elements) as u32,
+            hosts_asked,
+            is_queued: elements == 0,
+            keeps: kept.map(|tabled| tabled.offer.number),
+        };
+        let Some((wants_prospect, answered)) = dealings.tell(terms, now) else { return };
+        let Terms { queue_lanes, is_queued, keeps, .. } = terms;
+        let waited = oldest.map_or(Duration::ZERO, |(since, _)| now.since(since));
+        let standing = Standing { waited, hosts_asked, is_queued, ..standing(&self.needs) };
+        let needs = self.needs.clone();
+        let request =
+            Request { shape: id, needs, lanes, queue_lanes, standing, wants_prospect, answered, keeps };
         send(step, host, ToHost::Request(request.into()));
     }
 }

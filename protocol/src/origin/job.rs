@@ -2,20 +2,25 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Gate, JobRecord, Phase, Placed, Submitted, send};
+use super::{
+    Gate, JobRecord, Phase, Placed, Submitted,
+    demand::{Parked, Parking},
+    send,
+};
 use crate::{
     ids::{AttemptId, ShapeId, SiteId},
     index_set::IndexSet,
     message::{Award, Progress, REFRESH_AFTER, RESEND_AFTER, ToHost},
     outcome::{PACK_MAX, Report},
+    placement::Prospect,
     record::Table,
     spec::Spec,
     step::{Effect, Landing, Step},
     time::{Moment, Now},
 };
 
-/// An attempt that has sat this long in a batch system's queue moves to a site with room.
-const MOVE_AFTER: Duration = Duration::from_secs(10);
+/// An attempt that was to start at once, and has sat this long in a queue, may move to a site with room.
+pub const MOVE_AFTER: Duration = Duration::from_secs(10);
 /// Roughly what starting an element costs, beside its own running time.
 const ELEMENT_OVERHEAD: Duration = Duration::from_millis(1);
 
@@ -27,10 +32,15 @@ pub(super) struct Job {
     /// Set if its owner allows a second start.
     pub lease: Option<Duration>,
     pub attempts: BTreeMap<u32, Attempt>,
+    /// Since it could first be placed, in this run of the node.
+    pub waiting_since: Option<Moment>,
 }
 
 pub(super) struct Attempt {
     pub placed: Placed,
+    pub awarded: Moment,
+    /// Set if it was sent to wait in a queue: what its host then said.
+    pub queued_on: Option<Prospect>,
     /// When its phase last changed.
     pub since: Moment,
     /// When its host last spoke of it, or this site began to listen.
@@ -46,6 +56,8 @@ impl Attempt {
     pub fn restored(placed: Placed, now: Now) -> Self {
         Self {
             placed,
+            awarded: now.moment,
+            queued_on: None,
             since: now.moment,
             heard: now.moment,
             repeat_at: Some(now.moment),
@@ -72,7 +84,15 @@ impl Attempt {
 impl Job {
     pub fn new(record: JobRecord, submitted: Submitted, spec: &Spec, shape: ShapeId) -> Self {
         let lease = spec.lease_seconds.map(Duration::from_secs);
-        Self { record, submitted, shape, is_array: spec.array.is_some(), lease, attempts: BTreeMap::new() }
+        Self {
+            record,
+            submitted,
+            shape,
+            is_array: spec.array.is_some(),
+            lease,
+            attempts: BTreeMap::new(),
+            waiting_since: None,
+        }
     }
 
     /// Whether nothing is left to run or to bring home.
@@ -211,12 +231,26 @@ impl Job {
         lapsed.map(|attempt| attempt.placed.attempt).filter(|_| !self.record.is_recalling())
     }
 
-    pub fn long_queued(&self, now: Now) -> impl Iterator<Item = (AttemptId, SiteId)> + '_ {
-        let movable = self.attempts.values().filter(move |attempt| {
-            attempt.placed.phase == Phase::Accepted(Progress::Queued)
-                && attempt.placed.stop.is_none()
-                && now.moment.since(attempt.since) >= MOVE_AFTER
-        });
-        movable.map(|attempt| (attempt.placed.attempt, attempt.placed.host))
+    /// `None` unless the attempt waits in its host's queue, or is on its way there.
+    pub fn parked(&self, number: u32, may_move: bool, now: Moment) -> Option<Parked> {
+        let Attempt { placed, queued_on, since, .. } = self.attempts.get(&number)?;
+        let state = match (&placed.phase, &placed.stop) {
+            (Phase::Accepted(Progress::Queued), Some(cancel)) if cancel.is_empty() => Parking::Leaving,
+            (Phase::Accepted(Progress::Queued), None)
+                if queued_on.is_some() || now.since(*since) >= MOVE_AFTER =>
+            {
+                if may_move {
+                    Parking::Claimable
+                } else {
+                    Parking::Fixed
+                }
+            }
+            (Phase::Awarded | Phase::Accepted(Progress::Staging), None) if queued_on.is_some() => {
+                Parking::Fixed
+            }
+            _ => return None,
+        };
+        let (since, input_bytes) = (self.waiting_since.unwrap_or(*since), self.submitted.input_bytes);
+        Some(Parked { host: placed.host, since, input_bytes, state })
     }
 }

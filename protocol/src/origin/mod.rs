@@ -1,10 +1,15 @@
 //! The origin: it accepts jobs, finds hosts for them and answers for them until they are home.
 
+mod asking;
 mod attempts;
+mod dealings;
+mod delegation;
 mod demand;
+mod experience;
 mod gates;
 mod job;
 mod placing;
+mod reasons;
 mod records;
 mod recovery;
 mod tracking;
@@ -15,22 +20,29 @@ use std::{
     time::Duration,
 };
 
+pub use experience::BYTES_PER_SECOND_ASSUMED;
+pub use job::MOVE_AFTER;
+pub use reasons::{CAN_RUN_IT, SiteReason};
 pub use records::{
     Archive, AwardsMade, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted, Unsettled,
 };
 pub use tracking::{BatchJob, Look, Seen, Sighting, Tracked, Tracking, Whereabouts};
-pub use view::{CAN_RUN_IT, Counts, JobState, JobView, SiteReason};
+pub use view::{Counts, JobState, JobView};
 
-use self::{demand::Demand, gates::Gates, job::Job, recovery::Recovery, tracking::Watch};
+use self::{
+    delegation::Delegation, demand::Demand, experience::Experience, gates::Gates, job::Job,
+    recovery::Recovery, tracking::Watch,
+};
 use crate::{
     codec::CodecError,
     controls::Controls,
-    ids::{FederationId, JobId, SiteId, UserName},
+    ids::{AttemptId, FederationId, JobId, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
     message::{Body, ToHost, ToOrigin},
+    placement::Placement,
     record::{Counter, Key, Records, Table},
-    share::Share,
+    share::{self, Share},
     signed::Signed,
     spec::Spec,
     step::{Effect, OriginEvent, Step},
@@ -71,6 +83,9 @@ pub struct Origin {
     /// The outputs that their owners have taken in this step, of jobs that may have finished.
     fetched: BTreeMap<JobId, IndexSet>,
     demand: Demand,
+    placement: Placement,
+    delegation: Delegation,
+    experience: Experience,
     gates: Gates,
     /// One for each tracked job.
     watches: BTreeMap<JobId, Watch>,
@@ -115,6 +130,9 @@ impl Origin {
             changed: BTreeSet::new(),
             fetched: BTreeMap::new(),
             demand: Demand::default(),
+            placement: Placement::default(),
+            delegation: Delegation::default(),
+            experience: Experience::default(),
             gates: Gates::default(),
             watches: BTreeMap::new(),
             awards_at_start: awards_made.clone(),
@@ -181,8 +199,9 @@ impl Origin {
         self.resumed = true;
         let managers = BTreeSet::from_iter(self.tracked().map(|job| job.batch.manager));
         step.effects.extend(managers.into_iter().map(Effect::Track));
-        for job in self.jobs.values().filter(|job| job.record.hold.is_none()) {
-            self.demand.set(job.shape, &job.record, job.placeable(), now.moment);
+        for job in self.jobs.values_mut().filter(|job| job.record.hold.is_none()) {
+            let elements = job.placeable();
+            self.demand.set(job, elements, now.moment);
             self.gates.stir(job.record.id);
         }
     }
@@ -191,7 +210,7 @@ impl Origin {
     fn reckon(&mut self, id: JobId, now: Now) {
         let job = &self.jobs[&id];
         let elements = if self.is_held(&job.record) { 0 } else { job.placeable() };
-        self.demand.set(job.shape, &job.record, elements, now.moment);
+        self.demand.set(self.jobs.get_mut(&id).expect("just found"), elements, now.moment);
         self.gates.stir(id);
         self.changed.insert(id);
     }
@@ -210,6 +229,8 @@ impl Origin {
     ) {
         match message {
             ToOrigin::Offer(offer) => self.take_offer(host, generation, offer, now, step),
+            ToOrigin::Prospect { shape, prospect } => self.take_prospect(host, shape, prospect, now.moment),
+            ToOrigin::Verdict(verdict) => self.take_verdict(host, verdict, now, step),
             ToOrigin::Refusal { shape, reason } => self.take_refusal(host, shape, reason, now),
             ToOrigin::Accept { attempt, progress, note } => {
                 self.note_progress(host, attempt, progress, note, now, step)
@@ -240,7 +261,6 @@ impl Origin {
         let was_absent = now.moment.since(std::mem::replace(&mut self.last_tick, now.moment)) > ABSENCE;
         let mut lapsed = Vec::new();
         self.gates.tick(now.moment);
-        self.demand.forget_queued();
         for id in &self.active {
             let job = self.jobs.get_mut(id).expect("an active job is unfinished");
             if was_absent {
@@ -248,12 +268,24 @@ impl Origin {
             }
             job.repeat_due(now, step);
             lapsed.extend(job.lapsed(now));
-            for (attempt, host) in job.long_queued(now) {
-                self.demand.note_queued(job.shape, attempt, host);
-            }
         }
         for attempt in lapsed {
             self.fence(attempt, "its lease ran out", now, step);
+        }
+        self.review(now);
+    }
+
+    /// Looks again at all that waits, here or in a queue.
+    pub(crate) fn review(&mut self, now: Now) {
+        let moves = self.strategy(now.moment).policy().moves_queued();
+        for (id, job) in self.active.iter().map(|id| (*id, &self.jobs[id])) {
+            for &number in job.attempts.keys() {
+                self.demand.park(
+                    job.shape,
+                    AttemptId { job: id, number },
+                    job.parked(number, moves, now.moment),
+                );
+            }
         }
         self.demand.review_all();
     }
@@ -267,8 +299,17 @@ impl Origin {
     }
 
     pub(crate) fn update_peer(&mut self, peer: Peer) {
-        if self.peers.get(&peer.member.id) != Some(&peer) && !self.expelled.contains(&peer.member.id) {
-            self.peers.insert(peer.member.id, peer);
+        if self.expelled.contains(&peer.member.id) {
+            return;
+        }
+        // A change of load alone can wait for the next tick.
+        let is_same = self.peers.get(&peer.member.id).is_some_and(|known| {
+            let [old, new] = [known, &peer].map(|peer| peer.shares.as_deref());
+            (&known.member, known.reachable) == (&peer.member, peer.reachable)
+                && old.zip(new).is_some_and(|(old, new)| share::differ_only_in_load(old, new))
+        });
+        self.peers.insert(peer.member.id, peer);
+        if !is_same {
             self.demand.review_all();
         }
     }
@@ -304,6 +345,9 @@ impl Origin {
     fn cancel(&mut self, id: JobId, indices: IndexSet, now: Now, step: &mut Step) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.cancel(&indices, now, step);
+        for number in Vec::from_iter(job.attempts.keys().copied()) {
+            self.park(AttemptId { job: id, number }, now.moment);
+        }
         self.reckon(id, now);
         self.forgo_landing(id, &indices, step);
     }
@@ -311,7 +355,10 @@ impl Origin {
     /// What is at a host already has left, and runs on.
     fn keep_home(&mut self, id: JobId, signed: Signed<Spec>, rule: String, now: Now, step: &mut Step) {
         let (Some(job), Ok(spec)) = (self.jobs.get_mut(&id), signed.peek()) else { return };
-        self.demand.set(job.shape, &job.record, 0, now.moment);
+        self.demand.set(job, 0, now.moment);
+        for number in job.attempts.keys() {
+            self.demand.park(job.shape, AttemptId { job: id, number: *number }, None);
+        }
         let wider = std::mem::replace(&mut job.shape, self.demand.open(&spec));
         self.demand.close(wider);
         job.submitted.spec = signed;
@@ -366,6 +413,10 @@ impl Origin {
 
     pub(crate) fn members(&self) -> impl Iterator<Item = SiteId> {
         self.peers.keys().copied().filter(|site| !self.expelled.contains(site))
+    }
+
+    pub(crate) fn knows(&self, site: SiteId) -> bool {
+        self.peers.contains_key(&site)
     }
 
     pub fn peers(&self) -> impl Iterator<Item = &Peer> {

@@ -28,6 +28,8 @@ pub struct Submitted {
     pub workflow: Workflow,
     /// The inputs that it was submitted with. The spec's come to include those from its parents.
     pub own_inputs: Option<Blob>,
+    /// Their size in all, for the time that they would take to travel.
+    pub input_bytes: u64,
     /// Where those came from, if that is known, for the site's rules on what may leave.
     pub sources: Option<Vec<std::path::PathBuf>>,
     /// Set if its owner has handed it to home's batch system, so that it is tracked and never placed.

@@ -185,6 +185,7 @@ impl Origin {
                     destination: None,
                     workflow: Default::default(),
                     own_inputs: spec.inputs,
+                    input_bytes: 0,
                     sources: None,
                     batch: None,
                 };

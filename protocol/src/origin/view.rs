@@ -1,23 +1,19 @@
-//! What an origin can tell an owner: where a job stands, and why it waits.
+//! What an origin can tell an owner of where a job stands.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, JobRecord, Origin, Peer, Phase, Placed, job::Job};
+use super::{Hold, JobRecord, Origin, Phase, Placed, job::Job};
 use crate::{
-    ids::{AttemptId, JobId, SiteId, SiteName},
+    ids::{AttemptId, JobId, SiteId},
     index_set::IndexSet,
     message::Progress,
     outcome::brief,
-    share::{Health, Share},
     signed::Signed,
-    spec::{Needs, Permitted, Spec},
+    spec::Spec,
     time::describe_seconds,
 };
-
-/// The prospect of a site that is open to a new job.
-pub const CAN_RUN_IT: &str = "can run it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,15 +59,6 @@ pub struct JobView {
     pub attempts: Vec<Placed>,
     /// What holds up the attempts.
     pub notes: Vec<String>,
-}
-
-/// Why a site is not running a job.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SiteReason {
-    pub site: SiteName,
-    pub reason: String,
-    /// Whether waiting can help.
-    pub hopeful: bool,
 }
 
 impl JobView {
@@ -197,78 +184,6 @@ impl Origin {
             "this site was restored from a backup, and holds the job {cause}. \
              `gridmoot abandon --rerun {id}` runs what no host has claimed, and `gridmoot abandon {id}` gives it up"
         ))
-    }
-
-    /// Each permitted site's reason for not running a job's waiting elements.
-    pub fn why_waiting(&self, id: JobId) -> Vec<SiteReason> {
-        let waiting = self.jobs.get(&id).filter(|job| job.placeable() > 0 && job.record.hold.is_none());
-        let Some(shape) = waiting.and_then(|job| self.demand.get(job.shape)) else { return Vec::new() };
-        self.reasons(&shape.needs, &shape.permitted, |host| match shape.fault_at(host) {
-            Some(fault) => fault.to_owned(),
-            None => "has not offered room yet".to_owned(),
-        })
-    }
-
-    /// Each site's prospects for a new job: an error if none could run it even when up and idle.
-    pub fn check_feasible(&self, spec: &Spec) -> Result<Vec<SiteReason>, Vec<SiteReason>> {
-        let reasons = self.reasons(&spec.needs(), &spec.permitted, |_| CAN_RUN_IT.to_owned());
-        if reasons.iter().any(|reason| reason.hopeful) { Ok(reasons) } else { Err(reasons) }
-    }
-
-    fn reasons(
-        &self,
-        needs: &Needs,
-        permitted: &Permitted,
-        if_able: impl Fn(SiteId) -> String,
-    ) -> Vec<SiteReason> {
-        let permitted = self.peers.values().filter(|peer| permitted.allows(peer.member.id));
-        let reason = |peer: &Peer| {
-            let (hopeful, reason) = match self.obstacle(peer, needs) {
-                Err(misfit) => (false, misfit),
-                Ok(obstacle) => (true, obstacle.unwrap_or_else(|| if_able(peer.member.id))),
-            };
-            SiteReason { site: peer.member.name.clone(), reason, hopeful }
-        };
-        let mut reasons: Vec<SiteReason> = permitted.map(reason).collect();
-        reasons.sort_by(|a, b| a.site.cmp(&b.site));
-        reasons
-    }
-
-    /// What keeps a job from a site for now, or as an error, for good.
-    fn obstacle(&self, peer: &Peer, needs: &Needs) -> Result<Option<String>, String> {
-        if let Some(bar) = self.bar_on(peer.member.id) {
-            return Err(bar.to_owned());
-        }
-        let Some(shares) = &peer.shares else {
-            return Ok(Some("has joined, but its node has not been heard from".to_owned()));
-        };
-        let chosen: Vec<&Share> = shares.iter().filter(|share| needs.share.allows(&share.name)).collect();
-        let (mut misfits, mut obstacle) = (Vec::new(), None);
-        for share in &chosen {
-            match (share.may_fit(needs, peer.member.id != self.me), &share.health) {
-                (Err(misfit), _) => misfits.push((&share.name, misfit.to_string())),
-                (Ok(()), _) if !peer.reachable => return Ok(Some("is out of reach".to_owned())),
-                (Ok(()), Health::Stale(reason)) => {
-                    obstacle = Some(format!("cannot reach its batch system: {reason}"))
-                }
-                (Ok(()), Health::Paused(reason)) => {
-                    obstacle = Some(format!("takes no jobs just now: {reason}"))
-                }
-                (Ok(()), _) => return Ok(None),
-            }
-        }
-        let list = |items: Vec<String>| items.join("; ");
-        match misfits.as_slice() {
-            _ if obstacle.is_some() => Ok(obstacle),
-            [] if shares.is_empty() => Err("only submits, and runs no jobs".to_owned()),
-            [] => Err(format!(
-                "has no queue {} (it has {})",
-                needs.share,
-                list(shares.iter().map(|share| share.name.to_string()).collect())
-            )),
-            [(_, first), rest @ ..] if rest.iter().all(|(_, misfit)| misfit == first) => Err(first.clone()),
-            _ => Err(list(misfits.iter().map(|(share, misfit)| format!("in {share} {misfit}")).collect())),
-        }
     }
 
     /// The spec and the elements whose inputs a host may read, because it holds this attempt.

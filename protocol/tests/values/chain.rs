@@ -35,6 +35,7 @@ fn a_chain_of_a_hundred_thousand_ends_in_one_step() {
             destination: None,
             workflow,
             own_inputs: None,
+            input_bytes: 0,
             sources: None,
             batch: None,
         };

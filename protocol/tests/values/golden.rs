@@ -9,6 +9,7 @@ use gridmoot_protocol::{
     controls::Controls,
     files::Blob,
     host::{Hosted, HostedPhase, Receipt, SeenAwards, Tenancy},
+    ids::SiteId,
     ids::{AttemptId, JobId, ShapeId, ShareName},
     index_set::IndexSet,
     membership::{Member, Redemption, Revocation},
@@ -18,6 +19,7 @@ use gridmoot_protocol::{
         Tracking, Unsettled, Whereabouts,
     },
     outcome::{ElementResult, Ending, Kill, Report, Span, Usage},
+    placement::{Bid, Consultation, Move, Obstacle, Prospect, Situation, Strategy, Verdict},
     record::Counter,
     resources::CPUS,
     signed::Signed,
@@ -99,6 +101,37 @@ fn messages() -> String {
         Fate::Released { ran: indices(), succeeded: IndexSet::default() },
     ];
     let attempts = fates.map(|fate| Recollection { sequence: 7, attempt, share: share(), fate }).into();
+    let prospect = Prospect {
+        obstacle: Some(Obstacle::HeldBack),
+        start_within: Some(Duration::from_secs(1)),
+        free_cpus: 2,
+        total_cpus: 3,
+        has_queue: true,
+        queue_lanes: 4,
+        bypass_percent: 5,
+    };
+    let (host, time) = (SiteId([6; 32]), Duration::from_secs(7));
+    let question = Consultation {
+        shape,
+        number: 1,
+        jobs: Situation {
+            cpus: 2,
+            expected: time,
+            elements: 3,
+            jobs: vec![(time, 4)],
+            claimable: 5,
+            expects_more: true,
+        },
+        bids: vec![Bid {
+            host,
+            is_home: true,
+            lanes: 1,
+            prospect,
+            queued: 2,
+            transfer: time,
+            slowdown_percent: Some(3),
+        }],
+    };
     let to_origin = [
         ToOrigin::Offer(Offer {
             number: 1,
@@ -107,6 +140,14 @@ fn messages() -> String {
             lanes: 2,
             start: Start::Queued,
             pack_for: Duration::from_secs(3),
+            prospect,
+        }),
+        ToOrigin::Prospect { shape, prospect },
+        ToOrigin::Verdict(Verdict {
+            shape,
+            number: 1,
+            strategy: Strategy::QueuedAt(2),
+            moves: vec![Move::Take(host), Move::Queue(host, 3)],
         }),
         ToOrigin::Accept { attempt, progress: Progress::Running, note: Some("a".into()) },
         ToOrigin::Report { attempt, report: every_ending() },
@@ -121,8 +162,10 @@ fn messages() -> String {
             restored_at: 4,
         }),
     ];
-    let bodies =
-        [Body::Hello].into_iter().chain(to_host.map(Body::ToHost)).chain(to_origin.map(Body::ToOrigin));
+    let bodies = [Body::Hello, Body::ToBroker(question)]
+        .into_iter()
+        .chain(to_host.map(Body::ToHost))
+        .chain(to_origin.map(Body::ToOrigin));
     bodies
         .map(message)
         .chain([request(needs(&[(CPUS, 2)]))])
@@ -192,6 +235,7 @@ fn origin_records() -> String {
                 destination,
                 workflow,
                 own_inputs: Some(Blob::of(b"c")),
+                input_bytes: 77,
                 sources: Some(vec!["/d".into()]),
                 batch: Some(BatchJob {
                     manager: "e".parse().unwrap(),

@@ -10,6 +10,7 @@ use gridmoot_protocol::{
     membership::{Founding, Invitation, Terms},
     message::{Body, Message, Request, ToHost, ToOrigin},
     outcome::{ElementResult, Report},
+    placement::Standing,
     resources::{CPUS, Resources},
     signed::SiteKey,
     spec::{Needs, Part, Runtime, Spec, Step},
@@ -89,8 +90,17 @@ pub fn request(needs: Needs) -> Message {
         shape: ShapeId(1),
         needs,
         lanes: 2,
-        will_queue: true,
+        queue_lanes: 1,
+        standing: Standing {
+            expected: Duration::from_secs(3),
+            waited: Duration::from_secs(4),
+            by_arrival: true,
+            hosts_asked: 5,
+            is_queued: false,
+        },
+        wants_prospect: true,
         answered: None,
+        keeps: Some(6),
     }))))
 }
 

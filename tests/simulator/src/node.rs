@@ -75,6 +75,7 @@ impl Node {
             name: "batch".parse().expect("a name"),
             kind: "simulated".to_owned(),
             pack_for: Duration::from_secs(if queues { 20 } else { 1 }),
+            margin: Duration::ZERO,
             spans_machines: false,
             shares: BTreeMap::new(),
             defaults: SharePolicy {
@@ -101,6 +102,7 @@ impl Node {
             gpu_model: None,
             max_seconds: None,
             idle: idle.clone(),
+            outlook: None,
         };
         let manager = "batch".parse().expect("a name");
         let machines = [([queue.name.clone()].into(), cpus(self.plan.cpus))].into();

@@ -206,6 +206,7 @@ impl World {
             destination: Some(destination),
             workflow: plan.workflow.clone(),
             own_inputs: None,
+            input_bytes: 0,
             sources: None,
             batch: None,
         };

@@ -75,8 +75,8 @@ const BUGS: [Bug; 11] = [
     Bug {
         name: "guests that a restart finds are not counted against what is lent",
         file: "protocol/src/host/mod.rs",
-        right: "if !attempt.holds_capacity() {\n            self.held.end(assignment);",
-        wrong: "if !attempt.holds_capacity() || attempt.hosted.phase == HostedPhase::Handed {\n self.held.end(assignment);",
+        right: "if !attempt.holds_capacity() {\n            self.held.end(&attempt.hosted);",
+        wrong: "if !attempt.holds_capacity() || attempt.hosted.phase == HostedPhase::Handed {\n self.held.end(&attempt.hosted);",
         caught_as: &["lending cap", "overfilled"],
     },
     Bug {
