@@ -1,6 +1,10 @@
 //! Names and identifiers.
 
-use std::{fmt, str::FromStr, sync::LazyLock};
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
 
 use data_encoding::{Encoding, Specification};
 use serde::{Deserialize, Serialize};
@@ -109,7 +113,7 @@ macro_rules! checked_name {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -125,7 +129,7 @@ macro_rules! checked_name {
                 let valid = name.len() <= 63
                     && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                     && name.chars().all(|c| c.is_ascii_alphanumeric() || $extra.contains(c));
-                valid.then(|| Self($fold(name))).ok_or_else(|| BadName::new(text, $expected))
+                valid.then(|| Self($fold(name).into())).ok_or_else(|| BadName::new(text, $expected))
             }
         }
 

@@ -110,7 +110,12 @@ impl Host {
     }
 
     fn authenticate(&self, from: &Member, award: &Award) -> Option<Spec> {
-        let spec = award.spec.verify(self.federation).ok()?;
+        // Home's own awards have not left this process.
+        let spec = if from.id == self.me.id {
+            award.spec.peek().ok()
+        } else {
+            award.spec.verify(self.federation).ok()
+        }?;
         let genuine = spec.validate().is_ok()
             && award.spec.signer() == from.id
             && spec.owner.site == from.name

@@ -130,6 +130,10 @@ impl Attempt {
         self.in_batch_system() == Some(Progress::Running)
     }
 
+    pub fn is_sealing(&self) -> bool {
+        matches!(self.hosted.phase, HostedPhase::Sealing { .. })
+    }
+
     pub fn in_batch_system(&self) -> Option<Progress> {
         (self.hosted.phase == HostedPhase::Handed && self.progress != Progress::Staging)
             .then_some(self.progress)

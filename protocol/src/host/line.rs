@@ -9,10 +9,12 @@ use crate::{
     time::Moment,
 };
 
-/// Waiting this long makes up for being e times as large.
-const AGEING_SECONDS: f64 = 24.0 * 3600.0;
-/// A request this old goes before all others, so that none starves under a lending cap.
-const OVERDUE: Duration = Duration::from_hours(32);
+/// Waiting for this many of the site's horizons makes up for being e times as large.
+const AGEING: f64 = 4.0 / 3.0;
+/// A request this many horizons old goes before all others, so that none starves under a lending cap.
+const OVERDUE: f64 = 2.0;
+/// A job that needs more than this part of a share cannot run beside much else.
+const VERY_WIDE: f64 = 0.7;
 /// Shorter runs are not told apart.
 const BRIEF_SECONDS: f64 = 10.0;
 /// What a request counts as if its size is not to count: neither small nor large.
@@ -32,6 +34,7 @@ pub(super) struct Claimant<'a> {
     pub lanes: u32,
     /// With `waited` as of now.
     pub standing: Standing,
+    pub horizon: Duration,
 }
 
 /// Lowest first.
@@ -41,17 +44,25 @@ impl Claimant<'_> {
     /// In front of a batch system: small jobs first, tempered by age and by what each user and site
     /// holds. The site's own users have a head start here, and priority in the batch system's queue.
     pub fn rank_by_size(&self, held: &Held, site_cpus: u64) -> Rank {
-        let Standing { expected, waited, by_arrival, .. } = self.standing;
+        let Standing { expected, by_arrival, .. } = self.standing;
         let size = expected.as_secs_f64().max(BRIEF_SECONDS) * self.cpus as f64;
         let size = if by_arrival { MIDDLING_CPU_SECONDS } else { size };
         let part = |cpus: u64| (cpus as f64 / site_cpus.max(1) as f64).min(1.0);
         let site = match self.guest {
-            true => ORIGIN_SHARE_WEIGHT * part(held.cpus_of_origin(self.origin)),
-            false => -OWN_USER_BONUS,
+            true => {
+                crate::knob!("ORIGIN_SHARE_WEIGHT", ORIGIN_SHARE_WEIGHT)
+                    * part(held.cpus_of_origin(self.origin))
+            }
+            false => -crate::knob!("OWN_USER_BONUS", OWN_USER_BONUS),
         };
-        let shares = site + USER_SHARE_WEIGHT * part(held.cpus_of_user(self.owner));
-        let rank = size.ln() + shares - waited.as_secs_f64() / AGEING_SECONDS;
-        [-waited.saturating_sub(OVERDUE).as_secs_f64(), rank, 0.0, 0.0]
+        let shares =
+            site + crate::knob!("USER_SHARE_WEIGHT", USER_SHARE_WEIGHT) * part(held.cpus_of_user(self.owner));
+        [
+            (crate::knob!("OVERDUE", OVERDUE) - self.age()).min(0.0),
+            size.ln() + shares - self.age() / crate::knob!("RANKAGE", 1.0),
+            0.0,
+            0.0,
+        ]
     }
 
     /// Where this line is the only queue: own users first, then whoever holds least, and then in turn.
@@ -60,9 +71,38 @@ impl Claimant<'_> {
         [f64::from(self.guest), origin as f64, user as f64, last_served.0.as_secs_f64()]
     }
 
+    /// In horizons.
+    fn age(&self) -> f64 {
+        self.standing.waited.div_duration_f64(self.horizon)
+    }
+
     /// A second of its wait, against one of a new job's.
     fn urgency(&self) -> f64 {
-        (self.standing.waited.min(4 * OVERDUE).as_secs_f64() / AGEING_SECONDS).exp()
+        (self.age().min(4.0 * crate::knob!("OVERDUE", OVERDUE)) / crate::knob!("AGEING", AGEING)).exp()
+    }
+
+    /// How many of its jobs this host can expect, when any of the hosts that it has asked may be the one.
+    fn likely_lanes(&self) -> f64 {
+        f64::from(self.lanes) / f64::from(self.standing.hosts_asked.max(1))
+    }
+
+    /// For a very wide job, how long the others like it would run, one after another. `line` includes it.
+    pub fn turns_of_rivals<'a>(
+        &self,
+        line: impl Iterator<Item = &'a Claimant<'a>>,
+        total_cpus: u64,
+    ) -> Duration {
+        let is_rival =
+            |it: &&Claimant| it.cpus as f64 > VERY_WIDE * total_cpus as f64 && !it.standing.is_queued;
+        if !is_rival(&self) {
+            return Duration::ZERO;
+        }
+        let turns = |it: &Claimant| it.standing.expected.as_secs_f64() * it.likely_lanes();
+        let seconds =
+            line.filter(is_rival).map(turns).sum::<f64>() - turns(self) / f64::from(self.lanes.max(1));
+        Duration::from_secs_f64(
+            seconds.clamp(0.0, crate::knob!("OVERDUE", OVERDUE) * self.horizon.as_secs_f64()),
+        )
     }
 
     /// Whether starting it would cost the wider jobs ahead more waiting than holding back costs itself.
@@ -80,16 +120,16 @@ impl Claimant<'_> {
         let still_running = |after: f64| (-after / run).exp();
         let (mut harm, mut longest) = (0.0, 0.0_f64);
         for wide in ahead.iter().filter(|wide| wide.cpus > idle) {
-            let [without, with] =
-                [0, self.cpus].map(|taken| plan.likely_free(idle, wide.cpus.saturating_add(taken), now));
-            if with > without && without < AGEING_SECONDS {
+            // What has been offered since the plan was made may soon be back, and is no reason to give up.
+            let without = plan.likely_free(plan.free, wide.cpus, now);
+            let with = plan.likely_free(idle, wide.cpus.saturating_add(self.cpus), now);
+            if with > without && without < crate::knob!("AGEING", AGEING) * self.horizon.as_secs_f64() {
                 let delay = run * (still_running(without) - still_running(with));
-                // Any of the hosts that it has asked may be the one.
-                let odds = f64::from(wide.lanes) / f64::from(wide.standing.hosts_asked.max(1));
-                harm += delay * wide.urgency() * odds;
+                harm += delay * wide.urgency() * (wide.likely_lanes() * f64::from(wide.lanes)).sqrt();
                 longest = longest.max(without);
             }
         }
-        (harm > longest * self.urgency()).then(|| Duration::from_secs_f64(longest))
+        (harm * crate::knob!("SOFT", 0.75) > longest * self.urgency())
+            .then(|| Duration::from_secs_f64(longest))
     }
 }

@@ -3,7 +3,7 @@
 mod accounts;
 mod admission;
 mod attempt;
-mod bypass;
+mod habits;
 mod in_place;
 mod lending;
 mod line;

@@ -5,6 +5,7 @@ use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 use super::{
     Host,
     admission::ATTEMPTS_PER_ORIGIN_MAX,
+    habits::HORIZON_MAX,
     line::{Claimant, Rank},
     market::{Hold, Want},
     outlook::{Load, Outlook, Plan},
@@ -31,6 +32,7 @@ const SOON: Duration = Duration::from_secs(30);
 struct Round<'a> {
     host: &'a Host,
     rooms: Rooms<'a>,
+    line: Vec<(Claimant<'a>, &'a Want)>,
     /// The requests ahead that are too wide for what is idle.
     too_wide: BTreeMap<&'a ShareName, Vec<Claimant<'a>>>,
     /// For the managers whose drivers list no jobs.
@@ -90,6 +92,7 @@ impl Host {
         let mut round = Round {
             host: self,
             rooms: self.rooms(),
+            line: Vec::new(),
             too_wide: BTreeMap::new(),
             own_plans: self.managers.keys().map(|name| (name, OnceCell::new())).collect(),
             now,
@@ -102,6 +105,8 @@ impl Host {
         }
         let has_queue = self.managers.values().any(|manager| manager.capacity.idle.is_some());
         let site_cpus = self.managers.values().map(|manager| manager.capacity.total.get(CPUS)).sum();
+        let horizon =
+            self.managers.values().map(|manager| manager.habits.horizon()).max().unwrap_or(HORIZON_MAX);
         let mut line: Vec<(Rank, Claimant, &Want)> = Vec::new();
         for (origin, want) in open() {
             let request = &want.request;
@@ -112,6 +117,7 @@ impl Host {
                 cpus: request.needs.resources.quantities.get(CPUS),
                 lanes: request.lanes.min(QUEUE_LANES_MAX),
                 standing: Standing { waited: want.waited(now), ..request.standing },
+                horizon,
             };
             let rank = match has_queue {
                 true => claimant.rank_by_size(&self.held, site_cpus),
@@ -120,6 +126,7 @@ impl Host {
             line.push((rank, claimant, want));
         }
         line.sort_by(|(a, ..), (b, ..)| a.partial_cmp(b).expect("ranks are finite"));
+        round.line = line.iter().map(|(_, claimant, want)| (*claimant, *want)).collect();
         line.into_iter()
             .filter_map(|(_, claimant, want)| {
                 Some((claimant.origin, want.request.shape, round.serve(claimant, want)?))
@@ -165,12 +172,13 @@ impl<'a> Round<'a> {
                 lanes: lanes as u32,
                 start,
                 pack_for: manager.pack_for(share, request.needs.time_seconds),
-                prospect: self.prospect(&chance, want),
+                prospect: self.prospect(&chance, &claimant, want),
             };
             self.rooms.take(&share.name, grant, lanes, guest);
             return Some(Answer::Offer(offer, grant.clone()));
         }
-        let answer = request.wants_prospect.then(|| Answer::Prospect(self.prospect(&chance, want)));
+        let answer =
+            request.wants_prospect.then(|| Answer::Prospect(self.prospect(&chance, &claimant, want)));
         if self.now.since(want.last_served) >= PATIENCE && chance.lanes_within_limits == 0 {
             self.rooms.keep_for(share, grant, guest);
         }
@@ -222,35 +230,43 @@ impl<'a> Round<'a> {
         Some(chance)
     }
 
-    fn prospect(&self, chance: &Chance, want: &Want) -> Prospect {
+    fn prospect(&self, chance: &Chance, claimant: &Claimant, want: &Want) -> Prospect {
         let Chance { share, grant, obstacle, .. } = *chance;
         let (manager, free_cpus) =
             (&self.host.managers[&share.name.manager], self.rooms.idle_cpus(&share.name));
         let has_queue = self.rooms.has_queue(share);
+        let time = manager.allocation(share, want.request.needs.time_seconds, false);
+        let plan = manager.plans.get(&share.name.queue);
         let start_within = match obstacle {
             None => Some(Duration::ZERO),
             // A plan knows only of CPUs, and of no lending cap.
             Some(Obstacle::Lent | Obstacle::Unavailable) => None,
             Some(Obstacle::Busy) if self.rooms.lacks_more_than_cpus(share, grant) => None,
             Some(_) => {
-                let time = manager.allocation(share, want.request.needs.time_seconds, false);
-                let plan = manager.plans.get(&share.name.queue).unwrap_or_else(|| self.own_plan(share));
+                let plan = plan.unwrap_or_else(|| self.own_plan(share));
                 let start = plan.start_within(Load { cpus: grant.get(CPUS), time }, self.now);
                 start.map(|start| start.max(chance.stands_back_for).max(SOON))
             }
         };
+        let fits_here = |want: &Want| want.fits.iter().flatten().any(|(name, _)| *name == share.name);
+        let line = self.line.iter().filter(|(_, want)| fits_here(want)).map(|(claimant, _)| claimant);
+        let total_cpus = share.total().get(CPUS);
         Prospect {
             obstacle,
+            lanes: chance.lanes.try_into().unwrap_or(u32::MAX),
+            fills_a_gap: plan.is_some_and(|plan| plan.ends_before_reservation(time, self.now)),
+            rivals: claimant.turns_of_rivals(line, total_cpus),
+            horizon: manager.habits.horizon(),
             start_within,
             free_cpus,
-            total_cpus: share.total().get(CPUS),
+            total_cpus,
             has_queue,
             queue_lanes: if has_queue {
                 chance.lanes_within_limits.min(QUEUE_LANES_MAX.into()) as u32
             } else {
                 0
             },
-            bypass_percent: manager.bypass.percent(),
+            bypass_percent: manager.habits.bypass_percent(),
         }
     }
 

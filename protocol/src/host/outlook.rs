@@ -89,11 +89,15 @@ impl Plan {
     /// How many of `idle` CPUs a job could have at once without delaying the first in the queue.
     pub fn backfill(&self, idle: u64, limit: Option<Duration>, now: Moment) -> u64 {
         match self.reservation {
-            Some(first) if now.0.as_secs_f64() + seconds(limit) > first.at => {
+            Some(first) if !self.ends_before_reservation(limit, now) => {
                 first.spare.saturating_sub(self.free.saturating_sub(idle)).min(idle)
             }
             _ => idle,
         }
+    }
+
+    pub fn ends_before_reservation(&self, limit: Option<Duration>, now: Moment) -> bool {
+        self.reservation.is_some_and(|first| now.0.as_secs_f64() + seconds(limit) <= first.at)
     }
 
     /// The seconds until so many CPUs are likely to be free, if nothing more is started.
@@ -103,7 +107,7 @@ impl Plan {
         }
         let enough = self.releases.partition_point(|(_, freed)| *freed < cpus - idle);
         let at = self.releases.get(enough).map_or(NEVER, |(at, _)| *at);
-        (at - now.0.as_secs_f64()).max(0.0) * USED_OF_LIMIT
+        (at - now.0.as_secs_f64()).max(0.0) * crate::knob!("USED_OF_LIMIT", USED_OF_LIMIT)
     }
 
     /// When a job at the end of the queue would start, if every job ran to its limit.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     attempt::Attempt,
-    bypass::Bypass,
+    habits::Habits,
     lending,
     outlook::{Outlook, Plan},
 };
@@ -131,7 +131,7 @@ pub(super) struct Manager {
     /// What the driver's last look included of gridmoot's, in each queue.
     pub seen: BTreeMap<Label, Seen>,
     pub plans: BTreeMap<Label, Plan>,
-    pub bypass: Bypass,
+    pub habits: Habits,
 }
 
 #[derive(Default)]
@@ -150,8 +150,8 @@ impl Seen {
 impl Manager {
     pub fn new(policy: ManagerPolicy) -> Self {
         let capacity = Capacity::unknown(policy.name.clone());
-        let (shares, lending, seen, plans, bypass) = Default::default();
-        Self { policy, capacity, shares, lending, seen, plans, bypass }
+        let (shares, lending, seen, plans, habits) = Default::default();
+        Self { policy, capacity, shares, lending, seen, plans, habits }
     }
 
     /// Returns whether more has changed than the load.
@@ -162,6 +162,10 @@ impl Manager {
         now: Moment,
     ) -> bool {
         self.plans.clear();
+        let outlooks = capacity.queues.iter().filter_map(|queue| queue.outlook.as_ref());
+        let limits =
+            outlooks.flat_map(|outlook| &outlook.running).map(|load| load.time.unwrap_or(Duration::MAX));
+        let mut longest_limit = limits.max().unwrap_or_default();
         for queue in &mut capacity.queues {
             if let (Some(outlook), Some(idle)) = (queue.outlook.take(), &mut queue.idle) {
                 let plan = Plan::new(&outlook, idle.get(CPUS), now);
@@ -172,21 +176,33 @@ impl Manager {
         self.seen.clear();
         for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
         {
-            let (ours, has_plan) = (&attempt.hosted.assignment, |queue| self.plans.contains_key(queue));
-            let progress = attempt
-                .in_batch_system()
-                .filter(|seen| *seen == Progress::Running || has_plan(&ours.share.queue));
+            let ours = &attempt.hosted.assignment;
+            let progress = match self.plans.contains_key(&ours.share.queue) {
+                // Its CPUs are idle already, and a plan without them would put wide jobs off.
+                true if attempt.is_sealing() => Some(Progress::Queued),
+                true => attempt.in_batch_system(),
+                false => attempt.is_running().then_some(Progress::Running),
+            };
             if let Some(progress) = progress {
                 if !self.seen.contains_key(&ours.share.queue) {
                     self.seen.insert(ours.share.queue.clone(), Seen::default());
                 }
                 self.seen.get_mut(&ours.share.queue).expect("just made").part(progress).add(&ours.grant, 1);
             }
+            if progress.is_some() {
+                longest_limit =
+                    longest_limit.max(ours.allocation_seconds.map_or(Duration::MAX, Duration::from_secs));
+            }
             attempt.seen_as = progress;
         }
         if let Some(idle) = &capacity.idle {
             let ours = self.seen.values().map(|seen| seen.running.get(CPUS)).sum();
-            self.bypass.note(capacity.total.get(CPUS).saturating_sub(idle.get(CPUS)), ours, now);
+            self.habits.note(
+                capacity.total.get(CPUS).saturating_sub(idle.get(CPUS)),
+                ours,
+                longest_limit,
+                now,
+            );
         }
         let changed = !self.capacity.differs_only_in_load(&capacity);
         self.capacity = capacity;

@@ -94,7 +94,7 @@ impl Origin {
         let (Some(at_home), Some((since, bytes))) = (at_home, shape.oldest()) else { return false };
         let transfer = self.experience.transfer(&shape.needs, host, bytes);
         // One transfer serves all the elements that a host runs, while home takes them a few at a time.
-        let is_single = shape.elements <= 1;
+        let is_single = shape.first_in_line().is_none_or(|first| first.elements == 1);
         is_single && transfer > Duration::from_secs(1) && transfer > (at_home / 2).max(now.since(since))
     }
 

@@ -51,7 +51,7 @@ pub(super) struct Shape {
 #[derive(Clone, Copy)]
 pub(super) struct InLine {
     pub job: JobId,
-    elements: u64,
+    pub elements: u64,
     pub since: Moment,
     pub input_bytes: u64,
 }

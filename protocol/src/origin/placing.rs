@@ -106,7 +106,7 @@ impl Origin {
         Some(Bid {
             host,
             is_home,
-            lanes: offer.map_or(0, |tabled| tabled.offer.lanes),
+            lanes: offer.map_or(0, |tabled| tabled.offer.lanes.max(prospect.lanes)),
             prospect,
             queued: shape.parked.values().filter(|parked| parked.host == host).count() as u64,
             transfer: if is_home {

@@ -18,6 +18,8 @@ pub const FAN_OUT_MAX: usize = 64;
 pub const QUEUE_LANES_MAX: u32 = 64;
 /// How many of a shape's oldest jobs a decision looks at.
 pub const JOBS_IN_VIEW: usize = 64;
+/// Wide jobs queue together, so that clearing room once serves them all.
+const QUEUED_AT_LEAST: u64 = 8;
 pub(crate) const BIDS_MAX: usize = FAN_OUT_MAX + 1;
 
 /// How a site places its users' jobs.
@@ -102,8 +104,16 @@ pub struct Standing {
 pub struct Prospect {
     /// `None` if it could start now.
     pub obstacle: Option<Obstacle>,
+    /// How many could, which may be more than were asked for.
+    pub lanes: u32,
+    /// Whether it would run on CPUs that must otherwise idle until a wide job starts.
+    pub fills_a_gap: bool,
     /// If every job ahead of it ran to its time limit. `None` if the host cannot tell.
     pub start_within: Option<Duration>,
+    /// For a job that needs most of the share: how long the others like it that wait would run.
+    pub rivals: Duration,
+    /// About how long the batch system takes to empty.
+    pub horizon: Duration,
     pub free_cpus: u64,
     pub total_cpus: u64,
     /// Whether the share is a batch system's, which others may use too.
@@ -149,7 +159,7 @@ pub struct Situation {
 pub struct Bid {
     pub host: SiteId,
     pub is_home: bool,
-    /// How many elements it offers to start at once.
+    /// How many elements it could start at once, if it has made an offer.
     pub lanes: u32,
     pub prospect: Prospect,
     /// The shape's attempts that are in its queue already.
@@ -197,7 +207,7 @@ pub fn decide(policy: &dyn Policy, jobs: &Situation, bids: &[Bid]) -> Vec<Move> 
 /// floods a batch system nor is tied to it. Where jobs never move, plain ones go as they come.
 fn queue_room(policy: &dyn Policy, jobs: &Situation, bid: &Bid) -> u64 {
     let are_plain = jobs.jobs.iter().all(|(_, elements)| *elements == 1);
-    let at_once = (bid.prospect.total_cpus / jobs.cpus.max(1)).max(1);
+    let at_once = (bid.prospect.total_cpus / jobs.cpus.max(1)).max(QUEUED_AT_LEAST);
     let room =
         if are_plain && !policy.moves_queued() { u64::MAX } else { at_once.saturating_sub(bid.queued) };
     room.min(bid.prospect.queue_lanes.min(QUEUE_LANES_MAX).into())

@@ -60,13 +60,11 @@ struct LateBinding;
 
 impl LateBinding {
     /// A job of fewer CPU-seconds does too little harm at home to be worth sending away.
-    const STAYS_BELOW: f64 = 36_000.0;
-    /// A job joins a queue when that would start it no sooner than this after its submission.
-    const DEADLINE: Duration = Duration::from_hours(31);
-    /// Time limits are far too long, so a start beyond this is not believed.
-    const START_BELIEVED: Duration = Duration::from_hours(20);
-    /// Clearing room for a job is cheap once it has waited this many times as long as that takes.
-    const CHEAP_AFTER: u32 = 60;
+    const STAYS_BELOW: f64 = 7200.0;
+    /// A job joins a queue when that would start it no sooner than so many horizons after its submission.
+    const DEADLINE: f64 = 1.8;
+    /// Time limits are far too long, so a start beyond so many horizons is not believed.
+    const START_BELIEVED: f64 = 1.1;
     /// Between these shares of work that bypasses gridmoot, patience falls to none: such a batch
     /// system's room goes to those in its queue.
     const BYPASS_PERCENT: (f64, f64) = (70.0, 85.0);
@@ -82,25 +80,32 @@ impl Policy for LateBinding {
         let Prospect { free_cpus, total_cpus, .. } = bid.prospect;
         match bid.lanes {
             0 => Self::BUSY + delay(bid),
-            _ if self.takes_at_once(jobs, bid) => -1.0,
+            _ if self.takes_at_once(jobs, bid) => -2.0,
+            _ if bid.prospect.fills_a_gap => -1.0 + delay(bid) / Self::TRANSFER_SECONDS,
             _ => {
-                (free_cpus as f64).ln_1p() + (total_cpus as f64).ln_1p() + delay(bid) / Self::TRANSFER_SECONDS
+                (free_cpus as f64).ln_1p()
+                    + crate::knob!("CAPW", 1.0) * (total_cpus as f64).ln_1p()
+                    + delay(bid) / Self::TRANSFER_SECONDS
             }
         }
     }
 
     fn takes_at_once(&self, jobs: &Situation, bid: &Bid) -> bool {
-        let is_small = jobs.expected.as_secs_f64() * (jobs.cpus as f64) < Self::STAYS_BELOW;
+        let is_small =
+            jobs.expected.as_secs_f64() * (jobs.cpus as f64) < crate::knob!("STAYS_BELOW", Self::STAYS_BELOW);
         bid.is_home && (is_small || !bid.prospect.has_queue)
     }
 
     fn joins_queue_after(&self, best: &Prospect) -> Duration {
-        let Some(start) = best.start_within.map(|start| start.min(Self::START_BELIEVED)) else {
-            return Duration::ZERO;
-        };
-        let (low, high) = Self::BYPASS_PERCENT;
+        let Some(start) = best.start_within else { return Duration::ZERO };
+        let horizon = best.horizon.min(UNKNOWN_START);
+        let start = start
+            .min(horizon.mul_f64(crate::knob!("START_BELIEVED", Self::START_BELIEVED)))
+            .saturating_add(best.rivals);
+        let (low, high) =
+            (crate::knob!("LOW", Self::BYPASS_PERCENT.0), crate::knob!("HIGH", Self::BYPASS_PERCENT.1));
         let patience = ((high - f64::from(best.bypass_percent)) / (high - low)).clamp(0.0, 1.0);
-        (Self::DEADLINE - start).min(start * Self::CHEAP_AFTER).mul_f64(patience)
+        horizon.mul_f64(crate::knob!("DEADLINE", Self::DEADLINE)).saturating_sub(start).mul_f64(patience)
     }
 
     fn moves_queued(&self) -> bool {

@@ -104,6 +104,10 @@ fn messages() -> String {
     let prospect = Prospect {
         obstacle: Some(Obstacle::HeldBack),
         start_within: Some(Duration::from_secs(1)),
+        rivals: Duration::from_secs(8),
+        horizon: Duration::from_secs(9),
+        lanes: 10,
+        fills_a_gap: true,
         free_cpus: 2,
         total_cpus: 3,
         has_queue: true,

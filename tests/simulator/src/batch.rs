@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use gridmoot_protocol::{
     files::Blob,
+    host::{Load, Outlook},
     ids::AttemptId,
     index_set::IndexSet,
     outcome::{ElementResult, Ending, Kill, Report, Span},
@@ -49,6 +50,20 @@ impl Cluster {
         cpus.saturating_sub(
             self.busy + self.running().map(|assignment| assignment.grant.get(CPUS)).sum::<u64>(),
         )
+    }
+
+    /// Other users' jobs always seem to have a minute left.
+    pub fn outlook(&self, now: Duration) -> Outlook {
+        let load = |assignment: &Assignment, used| Load {
+            cpus: assignment.grant.get(CPUS),
+            time: assignment.allocation_seconds.map(|limit| Duration::from_secs(limit).saturating_sub(used)),
+        };
+        let ours = self.spool.values().filter_map(|it| Some(load(&it.assignment, now - it.running?.1)));
+        let others = (self.busy > 0).then_some(Load { cpus: self.busy, time: Some(Duration::from_secs(60)) });
+        Outlook {
+            running: ours.chain(others).collect(),
+            queued: self.queue.iter().map(|queued| load(queued, Duration::ZERO)).collect(),
+        }
     }
 
     pub fn has_results(&self, attempt: AttemptId) -> bool {

@@ -6,6 +6,7 @@ use gridmoot_protocol::{
     controls::Control,
     ids::{JobId, Users},
     index_set::IndexSet,
+    placement::{Placement, Strategy},
     step::{Event, OriginEvent},
 };
 
@@ -30,7 +31,7 @@ pub struct Faults {
 
 type Mishap = (&'static str, fn(&mut World, usize));
 
-const MISHAPS: [Mishap; 11] = [
+const MISHAPS: [Mishap; 12] = [
     ("partitions", |world, site| {
         let (other, both_ways) = (world.any_site(), world.rng.bool());
         if other != site {
@@ -78,6 +79,11 @@ const MISHAPS: [Mishap; 11] = [
         let rerun = world.rng.bool();
         world.any_job().into_iter().for_each(|job| world.abandon(job, &[host], rerun));
     }),
+    ("changes of strategy or broker", |world, site| {
+        let (strategy, broker) = (world.any_strategy(), world.any_site());
+        let broker = world.rng.bool().then_some(broker);
+        world.place_by(site, strategy, broker);
+    }),
     ("scripts that run in place", World::submit_in_place),
     ("restores from a backup", |world, site| {
         world.back_up(site);
@@ -99,6 +105,7 @@ impl World {
             cpus: if number > 0 && rng.u8(..4) == 0 { 0 } else { rng.u64(2..=6) },
             lend_percent: if number == 0 { 100 } else { [0, 50, 100, 100][rng.usize(..4)] },
             queues: rng.bool(),
+            lists_jobs: rng.bool(),
             pool_accounts: rng.usize(..6).saturating_sub(3),
         };
         let sites: Vec<SitePlan> = (0..2 + seed % 3).map(&mut site).collect();
@@ -134,6 +141,18 @@ impl World {
         self.rng.usize(..self.nodes.len())
     }
 
+    fn any_strategy(&mut self) -> Strategy {
+        use Strategy::*;
+        [LateBinding, Isolated, EarliestStart, BestRank, QueuedAt(2)][self.rng.usize(..5)]
+    }
+
+    /// As an edit of the site file and a reload.
+    pub fn place_by(&mut self, site: usize, strategy: Strategy, broker: Option<usize>) {
+        let broker = broker.map(|broker| self.nodes[broker].member.name.clone());
+        self.nodes[site].placement = Placement { strategy, broker, ..Placement::default() };
+        self.tell(site, Event::Placement(self.nodes[site].placement.clone()));
+    }
+
     fn any_job(&mut self) -> Option<JobId> {
         let unfinished = self.audit.jobs.iter().filter(|(_, job)| job.finished.is_none());
         self.rng.choice(Vec::from_iter(unfinished.map(|(id, _)| *id)))
@@ -158,6 +177,7 @@ impl World {
             cpus,
             each_takes: Duration::from_millis([5, 300, 4000][self.rng.usize(..3)]),
             only_at,
+            time_seconds: self.rng.bool().then(|| self.rng.u64(6..=90)),
             lease_seconds: (self.rng.u8(..4) == 0).then(|| self.rng.u64(3..=15)),
         };
         self.submit(origin, &plan);
@@ -221,6 +241,10 @@ impl World {
         self.nodes[site].cluster.busy = 0;
         self.start(site);
         self.free_disk(site);
+        // Under it, a job that does not fit its home would rightly wait for ever.
+        if self.nodes[site].placement.strategy == Strategy::Isolated {
+            self.place_by(site, Strategy::default(), None);
+        }
         (0..site).for_each(|other| self.mend(site, other));
         let controls = self.nodes[site].process.as_ref().expect("it has started").site.controls().clone();
         let undo = controls

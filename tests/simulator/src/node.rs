@@ -8,6 +8,7 @@ use gridmoot_protocol::{
     ids::JobId,
     membership::Member,
     origin::Peer,
+    placement::Placement,
     record::{Counter, Key},
     resources::{CPUS, Quantities, Resources},
     share::{Environment, Health, Isolation, Share},
@@ -27,6 +28,7 @@ pub(crate) type Disk = BTreeMap<Key, Vec<u8>>;
 
 pub(crate) struct Node {
     pub plan: SitePlan,
+    pub placement: Placement,
     pub key: SiteKey,
     pub member: Member,
     pub disk: Disk,
@@ -56,6 +58,7 @@ impl Node {
         let key = SiteKey::from_seed([number as u8; 32]);
         Self {
             plan,
+            placement: Placement::default(),
             member: Member { id: key.id(), name: format!("site{number}").parse().expect("a name") },
             key,
             disk: Disk::new(),
@@ -70,7 +73,7 @@ impl Node {
     }
 
     fn policies(&self) -> Vec<ManagerPolicy> {
-        let SitePlan { cpus, lend_percent, queues, pool_accounts } = self.plan;
+        let SitePlan { cpus, lend_percent, queues, pool_accounts, .. } = self.plan;
         let policy = ManagerPolicy {
             name: "batch".parse().expect("a name"),
             kind: "simulated".to_owned(),
@@ -90,7 +93,7 @@ impl Node {
         Vec::from_iter((cpus > 0).then_some(policy))
     }
 
-    fn capacity(&self) -> Capacity {
+    fn capacity(&self, now: Duration) -> Capacity {
         let cpus = |count| Quantities::from_iter([(CPUS, count)]);
         let idle = self.plan.queues.then(|| cpus(self.cluster.idle_cpus(self.plan.cpus)));
         let each = Resources { quantities: cpus(self.plan.cpus), ..Resources::default() };
@@ -102,7 +105,7 @@ impl Node {
             gpu_model: None,
             max_seconds: None,
             idle: idle.clone(),
-            outlook: None,
+            outlook: (self.plan.queues && self.plan.lists_jobs).then(|| self.cluster.outlook(now)),
         };
         let manager = "batch".parse().expect("a name");
         let machines = [([queue.name.clone()].into(), cpus(self.plan.cpus))].into();
@@ -142,6 +145,7 @@ impl World {
             commit_due: false,
             to_acknowledge: Vec::new(),
         });
+        self.tell(site, Event::Placement(self.nodes[site].placement.clone()));
         self.survey(site);
         self.tick(site, 0);
         for other in (0..self.nodes.len()).filter(|other| *other != site) {
@@ -289,7 +293,7 @@ impl World {
     /// Looks at the batch system, advertises, and reads the others' adverts.
     fn survey(&mut self, site: usize) {
         if self.nodes[site].plan.cpus > 0 {
-            self.tell(site, Event::Capacity(self.nodes[site].capacity()));
+            self.tell(site, Event::Capacity(self.nodes[site].capacity(self.time)));
         }
         self.nodes[site].advertised = self.nodes[site].process.as_ref().map(|process| process.site.shares());
         (0..self.nodes.len()).filter(|other| *other != site).for_each(|other| self.describe(site, other));

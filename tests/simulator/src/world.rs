@@ -34,6 +34,8 @@ pub struct SitePlan {
     pub lend_percent: u8,
     /// Whether its batch system has a queue and other users, as the embedded manager has not.
     pub queues: bool,
+    /// Whether the driver of such a system can list everybody's jobs.
+    pub lists_jobs: bool,
     /// With any, it runs guests under pool accounts.
     pub pool_accounts: usize,
 }
@@ -44,6 +46,7 @@ pub struct JobPlan {
     pub elements: u32,
     pub cpus: u64,
     pub each_takes: Duration,
+    pub time_seconds: Option<u64>,
     pub only_at: Vec<usize>,
     pub lease_seconds: Option<u64>,
     pub workflow: Workflow,
@@ -192,7 +195,7 @@ impl World {
                 requirements: Default::default(),
                 steps,
             }],
-            time_seconds: None,
+            time_seconds: plan.time_seconds,
             inputs: None,
             outputs: Vec::new(),
             permitted: Permitted { only, except: BTreeSet::new() },

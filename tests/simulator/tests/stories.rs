@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gridmoot_protocol::{ids::JobId, origin::JobState};
+use gridmoot_protocol::{ids::JobId, origin::JobState, placement::Strategy};
 use gridmoot_simulator::{JobPlan, SitePlan, World};
 
-const SUBMITS: SitePlan = SitePlan { cpus: 0, lend_percent: 0, queues: false, pool_accounts: 0 };
-const CLUSTER: SitePlan = SitePlan { cpus: 2, lend_percent: 100, queues: true, pool_accounts: 0 };
+const SUBMITS: SitePlan = SitePlan { cpus: 0, lend_percent: 0, queues: false, lists_jobs: false, pool_accounts: 0 };
+const CLUSTER: SitePlan = SitePlan { cpus: 2, lend_percent: 100, queues: true, lists_jobs: false, pool_accounts: 0 };
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -24,6 +24,7 @@ fn job(takes: u64) -> JobPlan {
         elements: 1,
         cpus: 1,
         each_takes: seconds(takes),
+        time_seconds: None,
         only_at: Vec::new(),
         lease_seconds: None,
         workflow: Default::default(),
@@ -155,4 +156,69 @@ fn after_a_restore_a_lease_still_runs_out() {
     world.restore(0, true, true);
     world.start(0);
     assert_eq!(state_after(&mut world, 120, id), JobState::Succeeded);
+}
+
+const LISTED: SitePlan = SitePlan { cpus: 4, lists_jobs: true, ..CLUSTER };
+const MACHINE: SitePlan = SitePlan { cpus: 4, queues: false, ..CLUSTER };
+
+fn limited(takes: u64) -> JobPlan {
+    JobPlan { time_seconds: Some(takes * 2), ..job(takes) }
+}
+
+#[test]
+fn where_all_jobs_are_brokered_they_wait_at_the_origin_and_small_ones_go_first() {
+    let mut world = world(&[SUBMITS, LISTED]);
+    world.submit(0, &JobPlan { cpus: 4, time_seconds: Some(36_000), ..job(100) });
+    world.run_for(seconds(5));
+    let [long, short] = [900, 20].map(|takes| world.submit(0, &JobPlan { cpus: 4, ..limited(takes) }));
+    assert_eq!([long, short].map(|id| state_after(&mut world, 20, id)), [JobState::Waiting; 2]);
+    assert_eq!(state_after(&mut world, 150, short), JobState::Succeeded);
+    assert_eq!(state_after(&mut world, 0, long), JobState::Running);
+}
+
+#[test]
+fn where_others_fill_the_batch_system_a_job_joins_its_queue_at_once() {
+    let mut world = world(&[SUBMITS, LISTED]);
+    world.occupy(1, 4);
+    world.run_for(seconds(3));
+    let id = world.submit(0, &limited(100));
+    assert_eq!(state_after(&mut world, 2, id), JobState::Queued);
+}
+
+#[test]
+fn a_stream_of_narrow_jobs_does_not_starve_a_wide_one() {
+    for host in [LISTED, MACHINE] {
+        let mut world = world(&[SUBMITS, host]);
+        let stream = world.submit(0, &JobPlan { elements: 400, ..limited(30) });
+        world.run_for(seconds(50));
+        let wide = world.submit(0, &JobPlan { user: "bo", cpus: 4, ..limited(60) });
+        assert_eq!(state_after(&mut world, 400, wide), JobState::Succeeded);
+        assert!(!state_after(&mut world, 0, stream).is_final());
+    }
+}
+
+#[test]
+fn a_host_divides_itself_evenly_between_guests_however_many_shapes_they_ask_for() {
+    let mut world = world(&[SUBMITS, MACHINE, SUBMITS]);
+    let many = Vec::from_iter((30..36).map(|takes| world.submit(0, &JobPlan { elements: 50, ..limited(takes) })));
+    world.run_for(seconds(5));
+    let few = world.submit(2, &JobPlan { elements: 50, ..limited(30) });
+    world.run_for(seconds(100));
+    let running = |id| world.view(id).unwrap().counts().running;
+    assert_eq!([many.into_iter().map(running).sum(), running(few)], [2, 2]);
+}
+
+#[test]
+fn a_broker_decides_until_it_falls_silent() {
+    let mut world = world(&[CLUSTER, CLUSTER, SUBMITS]);
+    world.place_by(0, Strategy::Isolated, Some(2));
+    world.occupy(0, 2);
+    world.run_for(seconds(3));
+    let brokered = world.submit(0, &job(1));
+    assert_eq!((state_after(&mut world, 8, brokered), world.starts(brokered)), (JobState::Succeeded, vec![vec![1]]));
+    world.crash(2);
+    let own = world.submit(0, &job(1));
+    assert_eq!(state_after(&mut world, 30, own), JobState::Queued);
+    world.occupy(0, 0);
+    assert_eq!((state_after(&mut world, 8, own), world.starts(own)), (JobState::Succeeded, vec![vec![0]]));
 }
