@@ -1,6 +1,7 @@
 //! Reads the Standard Workload Format of the Parallel Workloads Archive.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
@@ -8,6 +9,7 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 use gridmoot_protocol::spec::TIME_SECONDS_MAX;
+use serde::Serialize;
 
 pub const SITES_MAX: usize = 1000;
 pub const JOBS_MAX: usize = 20_000_000;
@@ -24,8 +26,23 @@ pub struct Log {
     pub name: String,
     pub cpus: u64,
     pub entries: Vec<Entry>,
-    /// Jobs with no run time, time limit or size, or that are larger than the site.
-    pub skipped: usize,
+    /// How many jobs cannot be replayed, for each reason.
+    pub skipped: BTreeMap<Flaw, usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    #[error("no submit time")]
+    NoSubmitTime,
+    #[error("no run time")]
+    NoRunTime,
+    #[error("no time limit")]
+    NoTimeLimit,
+    #[error("no size")]
+    NoSize,
+    #[error("more CPUs than their site")]
+    LargerThanSite,
 }
 
 /// Times are in seconds.
@@ -88,7 +105,8 @@ fn name_and_packing(path: &Path) -> Option<(String, bool)> {
 
 /// `path` is for messages.
 pub fn read(path: &Path, name: String, mut input: impl BufRead, jobs_max: usize) -> Result<Log, LogError> {
-    let (mut cpus, mut nodes, mut entries, mut skipped, mut bytes) = (None, None, Vec::new(), 0, Vec::new());
+    let (mut cpus, mut nodes, mut entries, mut bytes) = (None, None, Vec::new(), Vec::new());
+    let mut skipped = BTreeMap::new();
     for line in 1.. {
         let at_line = |cause: String| LogError::Line { path: path.to_owned(), line, cause };
         bytes.clear();
@@ -112,11 +130,11 @@ pub fn read(path: &Path, name: String, mut input: impl BufRead, jobs_max: usize)
             nodes = nodes.or(size(text, "MaxNodes").and_then(Result::ok));
         } else if !text.is_empty() {
             match entry(text).map_err(at_line)? {
-                Some(_) if entries.len() == jobs_max => {
+                Ok(_) if entries.len() == jobs_max => {
                     return Err(at_line(format!("the logs hold over {JOBS_MAX} jobs")));
                 }
-                Some(entry) => entries.push(entry),
-                None => skipped += 1,
+                Ok(entry) => entries.push(entry),
+                Err(flaw) => *skipped.entry(flaw).or_default() += 1,
             }
         }
     }
@@ -124,14 +142,15 @@ pub fn read(path: &Path, name: String, mut input: impl BufRead, jobs_max: usize)
     let cpus = cpus.or(nodes).ok_or_else(|| {
         unusable("it does not say how large the site is: add a line such as `; MaxProcs: 128`")
     })?;
-    let listed = entries.len() + skipped;
-    entries.retain(|entry| entry.cpus <= cpus);
-    if entries.is_empty() && listed > 0 {
+    for _ in entries.extract_if(.., |entry| entry.cpus > cpus) {
+        *skipped.entry(Flaw::LargerThanSite).or_default() += 1;
+    }
+    if entries.is_empty() && !skipped.is_empty() {
         return Err(unusable(
             "no job in it has a run time (field 4), a time limit (field 9) and a size that fits the site",
         ));
     }
-    Ok(Log { name, cpus, skipped: listed - entries.len(), entries })
+    Ok(Log { name, cpus, entries, skipped })
 }
 
 /// The number in a header such as `; MaxProcs: 128`.
@@ -145,8 +164,8 @@ fn size(comment: &str, wanted: &str) -> Option<Result<u64, String>> {
     })
 }
 
-/// `None` for a job that cannot be replayed. The format writes -1 for what is unknown.
-fn entry(line: &str) -> Result<Option<Entry>, String> {
+/// A job with a flaw is no fault of the log: the format writes -1 for what is unknown.
+fn entry(line: &str) -> Result<Result<Entry, Flaw>, String> {
     let (mut fields, mut words) = ([0_i64; FIELDS_NEEDED], line.split_whitespace());
     for (position, field) in (1..).zip(&mut fields) {
         let word = words.next().ok_or_else(|| {
@@ -161,7 +180,16 @@ fn entry(line: &str) -> Result<Option<Entry>, String> {
     }
     let cpus = if requested > 0 { requested } else { allotted };
     let limit = limit.min(TIME_SECONDS_MAX as i64);
-    Ok((submit >= 0 && run > 0 && limit > 0 && cpus > 0).then(|| Entry {
+    let flaws = [
+        (submit < 0, Flaw::NoSubmitTime),
+        (run <= 0, Flaw::NoRunTime),
+        (limit <= 0, Flaw::NoTimeLimit),
+        (cpus <= 0, Flaw::NoSize),
+    ];
+    if let Some((_, flaw)) = flaws.into_iter().find(|(applies, _)| *applies) {
+        return Ok(Err(flaw));
+    }
+    Ok(Ok(Entry {
         number,
         submit: submit as u64,
         run: run.min(limit) as u64,

@@ -19,6 +19,7 @@ mod membership;
 mod outputs;
 mod remote;
 mod show;
+mod simulate;
 mod submit;
 mod terminal;
 mod tokens;
@@ -155,6 +156,8 @@ enum Command {
     },
     /// Read a job file or a site file, and show what it says; needs no node
     Check { file: PathBuf },
+    /// Replay one workload log for each site, and show what federating would bring; needs no node
+    Simulate(simulate::Options),
     #[command(flatten)]
     Admin(admin::Command),
     /// Run a probe job in each share, and say what works, what is enforced and how to mend the rest
@@ -240,6 +243,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
             say!("{}", membership::invite(&SiteDir::find(dir.clone())?, expires.0)?)
         }
         Command::Check { file } => check::run(&file, json)?,
+        Command::Simulate(options) => simulate::run(&options, json)?,
         Command::Submit(options) => submit::submit(client, options, json).await?,
         Command::Run(options) => return submit::run(client, options, json).await,
         Command::Wait(chosen) => {

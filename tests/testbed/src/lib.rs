@@ -9,6 +9,7 @@ mod site;
 pub mod stories;
 pub mod volume;
 mod witness;
+pub mod workloads;
 
 use std::{
     thread::sleep,
