@@ -5,6 +5,7 @@ mod chaos;
 mod conformance;
 mod disks;
 mod gridengine;
+mod history;
 mod htcondor;
 mod in_place;
 mod login_nodes;

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod glue;
+mod history;
 mod home_ties;
 mod in_place;
 mod inputs;
@@ -158,6 +159,8 @@ enum Command {
     Check { file: PathBuf },
     /// Replay one workload log for each site, and show what federating would bring; needs no node
     Simulate(simulate::Options),
+    /// Print the jobs that this cluster has run as an anonymous SWF log, for `simulate`; needs no site
+    History(history::Options),
     #[command(flatten)]
     Admin(admin::Command),
     /// Run a probe job in each share, and say what works, what is enforced and how to mend the rest
@@ -244,6 +247,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         }
         Command::Check { file } => check::run(&file, json)?,
         Command::Simulate(options) => simulate::run(&options, json)?,
+        Command::History(options) => history::run(dir.clone(), &options, json).await?,
         Command::Submit(options) => submit::submit(client, options, json).await?,
         Command::Run(options) => return submit::run(client, options, json).await,
         Command::Wait(chosen) => {

@@ -67,6 +67,12 @@ impl Commands {
         Self { user, account: account.cloned(), ..self.clone() }
     }
 
+    pub fn with_variable(&self, name: &'static str, value: &str) -> Self {
+        let mut commands = self.clone();
+        commands.environment.insert(name, value.into());
+        commands
+    }
+
     /// The account that the commands run as.
     pub fn user(&self) -> &str {
         &self.user

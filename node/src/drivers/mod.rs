@@ -8,6 +8,7 @@ mod command;
 pub mod detect;
 mod environments;
 mod gridengine;
+pub mod history;
 mod htcondor;
 mod inventory;
 mod line;

@@ -1,12 +1,13 @@
 //! Times gridmoot beside its peers. Each sends `/bin/true` and the like from a site with no slots
 //! to another with eight, through its own command line.
 
+mod agreement;
 mod contenders;
 mod onto_slurm;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use comfy_table::{Table, presets};
 use gridmoot_testbed::Bed;
 
@@ -14,7 +15,10 @@ use self::contenders::{Contender, Flocking, Gridmoot};
 
 /// Times gridmoot beside its peers. Starting the peers needs root on Debian.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Options {
+    #[command(subcommand)]
+    instead: Option<Other>,
     /// Time gridmoot alone, which needs no root
     #[arg(long)]
     alone: bool,
@@ -32,6 +36,12 @@ struct Options {
     only_slurm: bool,
 }
 
+#[derive(Subcommand)]
+enum Other {
+    /// Run a slice of a workload on real nodes and real Slurm, beside the simulator's replay of it
+    Agreement(agreement::Options),
+}
+
 struct Measure {
     name: &'static str,
     more_is_better: bool,
@@ -45,6 +55,9 @@ const MEASURES: [Measure; 2] = [
 
 fn main() {
     let options = Options::parse();
+    if let Some(Other::Agreement(options)) = &options.instead {
+        return agreement::compare(options);
+    }
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN).set_header([
         "measure",

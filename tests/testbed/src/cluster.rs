@@ -65,6 +65,11 @@ impl Cluster {
         Self::start(bed, System::Slurm, name, cpus, "")
     }
 
+    /// With slurmdbd and a database of its own.
+    pub fn slurm_with_accounting(bed: &Bed, name: &str, cpus: u32) -> Self {
+        Self::start(bed, System::Slurm, name, cpus, "AccountingStorageType=accounting_storage/slurmdbd")
+    }
+
     pub fn slurm_of_two_machines(bed: &Bed, name: &str, cpus_each: u32) -> Self {
         Self::up(System::Slurm, bed.path(name), &[cpus_each.to_string(), "2".to_owned()])
     }

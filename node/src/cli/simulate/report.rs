@@ -17,6 +17,7 @@ use crate::cli::terminal::{self, inert, say};
 /// A smaller change in a site's mean wait is called none.
 const NOTICEABLE_PART: f64 = 0.05;
 const NOTICEABLE_SECONDS: f64 = 5.0;
+const NOTICEABLE_SLOWDOWN: f64 = 1.25;
 
 struct Measure {
     name: &'static str,
@@ -148,13 +149,17 @@ fn site_row(site: &SiteComparison) -> [String; 8] {
 }
 
 fn verdict(alone: &Figures, federated: &Figures) -> String {
-    let (before, after) = (alone.mean_wait_seconds, federated.mean_wait_seconds);
     if alone.jobs == 0 {
-        "have no jobs".to_owned()
-    } else if (after - before).abs() < NOTICEABLE_SECONDS.max(before * NOTICEABLE_PART) {
-        "wait about as long".to_owned()
+        return "have no jobs".to_owned();
+    }
+    let (before, after) = (alone.mean_wait_seconds, federated.mean_wait_seconds);
+    // Short jobs can lose much while the mean wait falls.
+    let is_slower = federated.mean_bounded_slowdown > alone.mean_bounded_slowdown * NOTICEABLE_SLOWDOWN;
+    let caveat = if is_slower { ", but slowdown rises" } else { "" };
+    if (after - before).abs() < NOTICEABLE_SECONDS.max(before * NOTICEABLE_PART) {
+        format!("wait about as long{caveat}")
     } else if after < before {
-        format!("gain: they wait {:.0}% less", (100.0 * (1.0 - after / before)).floor())
+        format!("gain: they wait {:.0}% less{caveat}", (100.0 * (1.0 - after / before)).floor())
     } else {
         format!("lose: they wait {} longer", minutes(after - before))
     }

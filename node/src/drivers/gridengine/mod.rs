@@ -1,6 +1,7 @@
 //! Grid Engine, through its own commands.
 
 mod accounting;
+pub mod history;
 mod jobs;
 mod queues;
 mod request;

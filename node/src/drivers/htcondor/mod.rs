@@ -1,5 +1,6 @@
 //! HTCondor, through its own commands, on the slots that share a file system with the node.
 
+pub mod history;
 mod jobs;
 mod request;
 mod slots;

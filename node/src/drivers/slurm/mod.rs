@@ -1,6 +1,7 @@
 //! Slurm, through its own commands.
 
 mod access;
+pub mod history;
 mod jobs;
 mod machines;
 mod request;

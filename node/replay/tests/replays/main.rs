@@ -1,0 +1,4 @@
+//! Reading logs, and what holds of every replay.
+
+mod properties;
+mod swf;
