@@ -67,6 +67,11 @@ impl Commands {
         Self { user, account: account.cloned(), ..self.clone() }
     }
 
+    /// With this time limit, unless their own is shorter.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
+    }
+
     /// The account that the commands run as.
     pub fn user(&self) -> &str {
         &self.user

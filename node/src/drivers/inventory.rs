@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gridmoot_config::site;
 use gridmoot_protocol::{
-    host::{Capacity, QueueCapacity},
+    host::{Capacity, Outlook, QueueCapacity},
     ids::Label,
     resources::{CPUS, GPUS, MEMORY, Quantities, Resources},
     share::{Environment, Health},
@@ -32,6 +32,8 @@ pub struct Queue {
     pub machines: Vec<Machine>,
     /// Of all its GPUs. `None` stands for those whose model the batch system does not give.
     pub gpu_models: BTreeSet<Option<String>>,
+    /// Where the driver can list everybody's jobs.
+    pub outlook: Option<Outlook>,
 }
 
 /// As one queue has it. Another queue may have it too, under the same name.
@@ -77,6 +79,7 @@ impl Queue {
             joins_cpus: true,
             machines,
             gpu_models: BTreeSet::new(),
+            outlook: None,
         }
     }
 
@@ -97,7 +100,7 @@ impl Queue {
             gpu_model: self.gpu_models.first().filter(|_| self.gpu_models.len() == 1).cloned().flatten(),
             max_seconds: self.max_seconds,
             idle: idle(self.machines.iter()),
-            outlook: None,
+            outlook: self.outlook.clone(),
         }
     }
 }

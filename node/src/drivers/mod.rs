@@ -13,6 +13,7 @@ mod inventory;
 mod line;
 pub mod local;
 mod manager;
+mod outlook;
 mod pbs;
 mod script;
 mod setup;

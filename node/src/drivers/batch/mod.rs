@@ -1,6 +1,7 @@
 //! What all the batch systems that are driven through commands have in common.
 
 mod cached;
+mod census;
 mod launcher;
 mod listing;
 
@@ -22,6 +23,7 @@ use gridmoot_runner::Errand;
 use self::listing::Reader;
 pub use self::{
     cached::Cached,
+    census::Census,
     launcher::Launcher,
     listing::{Listed, positions},
 };

@@ -12,6 +12,8 @@ type Settings = BTreeMap<String, String>;
 pub struct Access {
     partitions: BTreeMap<String, Settings>,
     pub whole_machines: bool,
+    /// With `PrivateData=jobs`, squeue leaves out other users' jobs and does not say so.
+    pub sees_all_jobs: bool,
     is_root: bool,
     groups: Vec<String>,
     /// What jobs are charged to when the share names nothing.
@@ -32,12 +34,13 @@ impl Access {
             default_account = printed.split_whitespace().next().map(str::to_owned);
         }
         let config = commands.run("scontrol", &["--local", "show", "config"]).await?;
+        let says = |name, value| config.lines().any(|line| line.starts_with(name) && line.contains(value));
+        let is_root = commands.user() == "root";
         Ok(Self {
             partitions,
-            whole_machines: config
-                .lines()
-                .any(|line| line.starts_with("SelectType ") && line.contains("select/linear")),
-            is_root: commands.user() == "root",
+            whole_machines: says("SelectType ", "select/linear"),
+            sees_all_jobs: is_root || !says("PrivateData ", "jobs"),
+            is_root,
             groups: commands.groups().await?,
             default_account,
         })
@@ -102,6 +105,7 @@ mod tests {
         let access = Access {
             partitions: partitions(listing),
             whole_machines: false,
+            sees_all_jobs: true,
             is_root: false,
             groups,
             default_account,

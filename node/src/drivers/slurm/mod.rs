@@ -1,8 +1,10 @@
 //! Slurm, through its own commands.
 
 mod access;
+mod hostlist;
 mod jobs;
 mod machines;
+mod outlook;
 mod request;
 pub mod tracked;
 
@@ -16,7 +18,7 @@ use gridmoot_protocol::ids::{AttemptId, Label};
 
 use self::access::Access;
 use super::{
-    batch::{Cached, Listed, Order, Scheduler},
+    batch::{Cached, Census, Listed, Order, Scheduler},
     command::{Call, Commands, Failure},
     inventory::Inventory,
 };
@@ -25,13 +27,19 @@ use crate::lock;
 pub(super) struct Slurm {
     memory_per_cpu: bool,
     access: Cached<Access>,
+    census: Census,
     /// The clusters to which `sbatch` has said that it sent a job.
     clusters: Mutex<BTreeSet<Label>>,
 }
 
 impl Slurm {
     pub fn new(memory_per_cpu: bool) -> Self {
-        Self { memory_per_cpu, access: Cached::default(), clusters: Mutex::default() }
+        Self {
+            memory_per_cpu,
+            access: Cached::default(),
+            census: Census::new("squeue", &outlook::OPTIONS, outlook::read),
+            clusters: Mutex::default(),
+        }
     }
 }
 
@@ -43,6 +51,9 @@ impl Scheduler for Slurm {
         let listing = commands.run("sinfo", &["--local", "--all", "--noheader", "--Node", &format]).await?;
         let access = self.access.fresh(Access::read(commands)).await?;
         let mut queues = machines::queues(&listing, access.whole_machines)?;
+        if access.sees_all_jobs {
+            queues = self.census.add_outlooks(commands, queues).await;
+        }
         queues.retain(|queue| access.allows(&queue.name, manager));
         Ok(Inventory { queues })
     }
