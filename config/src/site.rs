@@ -3,6 +3,7 @@
 mod export;
 mod locator;
 mod manager;
+mod placement;
 mod share;
 mod software;
 mod storage;
@@ -16,7 +17,10 @@ use std::{
 };
 
 pub use export::Export;
-use gridmoot_protocol::ids::{SiteName, UserName};
+use gridmoot_protocol::{
+    ids::{SiteName, UserName},
+    placement::Placement,
+};
 pub use locator::Locator;
 pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
 use serde::Deserialize;
@@ -29,8 +33,8 @@ pub use translations::{LocalWords, Translations};
 pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
 use self::{
-    export::WrittenExport, manager::WrittenManager, storage::WrittenStorage, translations::WrittenHardware,
-    words::AbsolutePath,
+    export::WrittenExport, manager::WrittenManager, placement::WrittenPlacement, storage::WrittenStorage,
+    translations::WrittenHardware, words::AbsolutePath,
 };
 use crate::source::{FileError, List, Parsed, Source};
 
@@ -45,6 +49,7 @@ pub struct SiteFile {
     pub transports: Vec<Transport>,
     pub api: Option<ApiAddress>,
     pub spool: Option<PathBuf>,
+    pub placement: Placement,
     pub storage: Storage,
     pub export: Export,
     pub translations: Translations,
@@ -62,6 +67,8 @@ struct WrittenSite {
     transports: List<Transport>,
     api: Option<Parsed<ApiAddress>>,
     spool: Option<Parsed<AbsolutePath>>,
+    #[serde(default)]
+    placement: WrittenPlacement,
     #[serde(default)]
     storage: WrittenStorage,
     #[serde(default)]
@@ -126,6 +133,7 @@ impl SiteFile {
             },
             api: written.api.map(|api| api.0),
             spool: written.spool.map(|spool| spool.0.0),
+            placement: written.placement.into(),
             storage,
             export: written.export.into(),
             translations: Translations {

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
-use gridmoot_protocol::ids::{SiteName, User};
+use gridmoot_protocol::{
+    ids::{SiteName, User},
+    placement::FAN_OUT_DEFAULT,
+};
 
 use super::{Address, ApiAddress, Locator, ManagerKind};
 
@@ -53,6 +56,14 @@ listen = "{listen}"
 
 # Where jobs run. A batch system's compute nodes must see it at the same path.
 # spool = "/scratch/gridmoot"
+
+# How this site's jobs find a host: late-binding (the default), isolated, earliest-start,
+# best-rank or queued-at-K. See docs/placement.md.
+# placement.strategy = "earliest-start"
+# How many other sites hear of a job at once. By default, {FAN_OUT_DEFAULT}.
+# placement.fan_out = 4
+# A member that chooses instead, for as long as it answers.
+# placement.broker = "hub"
 
 [[manager]]
 kind = "{manager}"

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use gridmoot_config::site::{Address, Driver, Locator, System, Transport};
-use gridmoot_protocol::share::Isolation;
+use gridmoot_protocol::{
+    placement::{Placement, Strategy},
+    share::Isolation,
+};
 
 use crate::{SITE, assert_refused, site};
 
@@ -16,6 +19,14 @@ fn the_settings_of_the_site_are_read() {
     assert_eq!(read.transports, [Transport::Tcp]);
     assert_eq!(read.api.unwrap().to_string(), "127.0.0.1:7411");
     assert_eq!(read.spool, Some("/scratch/gridmoot".into()));
+}
+
+#[test]
+fn placement_is_read() {
+    assert_eq!(site(HEAD).unwrap().placement, Placement::default());
+    let read = site(format!("{HEAD}[placement]\nstrategy = 'Queued_at_3'\nfan-out = 64\nbroker = 'hub'"));
+    let expected = Placement { strategy: Strategy::QueuedAt(3), fan_out: 64, broker: "hub".parse().ok() };
+    assert_eq!(read.unwrap().placement, expected);
 }
 
 #[test]
@@ -100,6 +111,13 @@ fn a_bad_setting_of_the_site_is_refused_at_its_line() {
         ("transports = ['udp']", "choose from quic, tcp"),
         ("spool = '~/spool'", "an absolute path"),
         ("lend = 50", "unknown setting `lend`"),
+        ("placement = 'isolated'", "a table, with `strategy`"),
+        ("placement.strategy = 'fastest'", "use late-binding, isolated"),
+        ("placement.strategy = 'queued-at-0'", "K from 1 to 64"),
+        ("placement.fan_out = 0", "isolated"),
+        ("placement.fan_out = 65", "from 1 to 64"),
+        ("placement.broker = 'the hub'", "the hub"),
+        ("placement.brokers = 'hub'", "unknown setting `brokers`"),
     ] {
         assert_refused(site(format!("{HEAD}{setting}")), 3, cause);
     }

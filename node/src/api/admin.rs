@@ -21,6 +21,7 @@ use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
     submit::site_ids,
+    types::PlacementStatus,
 };
 use crate::{
     backup, blocking,
@@ -67,12 +68,14 @@ pub struct Orders {
     pub revoked: Vec<String>,
     /// The attempts that are still here, results not yet collected included.
     pub hosting: usize,
+    pub placement: PlacementStatus,
 }
 
 pub async fn orders(State(node): State<Arc<Node>>, _: Admin) -> Json<Orders> {
     let name = |shares: &ShareChoice| {
         if *shares == ShareChoice::default() { "*".to_owned() } else { shares.to_string() }
     };
+    let home = node.identity.me.name.clone();
     let orders = node.engine.read(move |core| Orders {
         drained: core.site.controls().drained.keys().map(name).collect(),
         banned: core.site.controls().banned.iter().map(ToString::to_string).collect(),
@@ -83,6 +86,7 @@ pub async fn orders(State(node): State<Arc<Node>>, _: Admin) -> Json<Orders> {
             .map(|site| site.member.name.to_string())
             .collect(),
         hosting: core.site.host().attempts().count(),
+        placement: PlacementStatus::of(core, &home),
     });
     Json(orders.await)
 }

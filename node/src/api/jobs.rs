@@ -125,11 +125,12 @@ pub async fn watch(
         let mut last = None;
         loop {
             let status = job.status(&node).await?;
-            if last.as_ref() != Some(&status) {
+            let news = without_countdowns(status.clone());
+            if last.as_ref() != Some(&news) {
                 lines.send(&status).await;
             }
             let moving = status.elements.staging + status.elements.returning > 0;
-            if last.insert(status).state.is_final() {
+            if last.insert(news).state.is_final() {
                 return Ok(());
             }
             if job.spec.array.is_some() {
@@ -142,6 +143,14 @@ pub async fn watch(
             .await;
         }
     }))
+}
+
+/// The mere passing of time is no change.
+fn without_countdowns(mut status: JobStatus) -> JobStatus {
+    for site in &mut status.waiting_for {
+        (site.expected_start, site.start_within_seconds) = (None, None);
+    }
+    status
 }
 
 /// The selected elements, all of which must be the job's.

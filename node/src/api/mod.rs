@@ -9,6 +9,7 @@ pub mod glue;
 mod in_place;
 mod jobs;
 mod logs;
+mod placement;
 pub mod proofs;
 mod remote;
 mod requirements;
@@ -17,6 +18,7 @@ mod sites;
 mod status;
 mod submit;
 pub mod types;
+mod why;
 mod workflow;
 
 use std::{
@@ -108,6 +110,7 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/jobs/{job}", get(jobs::status).delete(jobs::remove))
         .route("/v1/jobs/{job}/abandon", post(jobs::abandon))
         .route("/v1/jobs/{job}/watch", get(jobs::watch))
+        .route("/v1/jobs/{job}/why", get(why::explain))
         .route("/v1/jobs/{job}/cancel", post(jobs::cancel))
         .route("/v1/jobs/{job}/fetched", post(jobs::fetched))
         .route("/v1/jobs/{job}/logs", get(logs::stream))

@@ -230,6 +230,13 @@ pub fn json_time(time: Timestamp) -> jiff::Timestamp {
 
 impl From<SiteReason> for SiteVerdict {
     fn from(reason: SiteReason) -> Self {
-        Self { site: reason.site.to_string(), fits: reason.hopeful, reason: reason.reason }
+        let start = reason.start_within.and_then(|within| jiff::Timestamp::now().checked_add(within).ok());
+        Self {
+            site: reason.site.to_string(),
+            fits: reason.hopeful,
+            reason: reason.reason,
+            expected_start: start.and_then(|start| start.round(jiff::Unit::Second).ok()),
+            start_within_seconds: reason.start_within.map(|within| within.as_secs()),
+        }
     }
 }

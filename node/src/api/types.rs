@@ -213,6 +213,27 @@ pub struct JobStatus {
     pub finished: Option<jiff::Timestamp>,
 }
 
+/// `3 succeeded, 1 running`.
+pub fn tally(counts: &Counts) -> String {
+    let Counts { waiting, staging, queued, running, returning, succeeded, failed, cancelled } = *counts;
+    let named = [
+        (succeeded, "succeeded"),
+        (failed, "failed"),
+        (cancelled, "cancelled"),
+        (returning, "returning"),
+        (running, "running"),
+        (queued, "queued"),
+        (staging, "staging"),
+        (waiting, "waiting"),
+    ];
+    named
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transfer {
     pub moved_bytes: u64,
@@ -240,6 +261,33 @@ pub struct SiteVerdict {
     /// Whether the site could ever run the job.
     pub fits: bool,
     pub reason: String,
+    /// If every job ahead of it there ran to its time limit. Both are null if the site cannot tell.
+    pub expected_start: Option<jiff::Timestamp>,
+    pub start_within_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: String,
+    pub state: JobState,
+    /// Where it stands, in one line.
+    pub summary: String,
+    /// Empty once it has ended.
+    pub sites: Vec<SiteVerdict>,
+    pub placement: PlacementStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlacementStatus {
+    /// The site's own. A broker's takes its place.
+    pub strategy: String,
+    pub fan_out: usize,
+    pub broker: Option<String>,
+    /// The broker while it answers, and otherwise the site itself.
+    pub decided_by: String,
+    pub is_delegated: bool,
+    /// Why the broker does not decide.
+    pub problem: Option<String>,
 }
 
 /// `next` is the `from` of the following page.

@@ -81,8 +81,9 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
         Command::Unban { users } => Some(AdminOrder::Unban { users }),
         Command::Revoke { site } => Some(AdminOrder::Revoke { site }),
         Command::Reload => {
-            connect()?.post::<Orders>("admin/orders", &AdminOrder::Reload).await?;
-            say!("The node has read its site file again.");
+            let Orders { placement, .. } = connect()?.post("admin/orders", &AdminOrder::Reload).await?;
+            say!("The node has read its site file again. Placement: {placement}.");
+            placement.problem.into_iter().for_each(terminal::warn);
             return Ok(());
         }
         Command::Manager(command) => return managers::run(command, &SiteDir::find(dir)?).await,
@@ -104,6 +105,7 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
     let mut fields = Fields::default();
     fields.add("drained", listed(orders.drained)).add("banned", listed(orders.banned));
     fields.add("revoked", listed(orders.revoked)).add("attempts here", [orders.hosting]);
+    fields.add_placement(&orders.placement);
     fields.print()
 }
 

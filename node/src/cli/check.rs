@@ -7,7 +7,7 @@ use gridmoot_config::{
     Document,
     site::{Batch, Driver, Export, Manager, Share, SiteFile, Storage, System, Translations},
 };
-use gridmoot_protocol::{hardware::Hardware, share::Isolation};
+use gridmoot_protocol::{hardware::Hardware, placement::Placement, share::Isolation};
 use serde_json::{Value, json};
 
 use super::{job_report, show::Fields, terminal};
@@ -34,12 +34,17 @@ fn site_json(site: &SiteFile) -> Value {
         "transports": strings(&site.transports),
         "api": site.api.as_ref().map(ToString::to_string),
         "spool": site.spool,
+        "placement": placement_json(&site.placement),
         "storage": storage_json(&site.storage),
         "export": export_json(&site.export),
         "partitions": translations_json(&site.translations.partitions),
         "constraints": translations_json(&site.translations.constraints),
         "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
     })
+}
+
+fn placement_json(Placement { strategy, fan_out, broker }: &Placement) -> Value {
+    json!({ "strategy": strategy.to_string(), "fan_out": fan_out, "broker": broker })
 }
 
 fn storage_json(storage: &Storage) -> Value {
@@ -158,6 +163,7 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("addresses", &site.addresses)
         .add("api", site.api.as_ref())
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
+    add_settings(&mut fields, "placement ", &placement_json(&site.placement));
     add_settings(&mut fields, "", &storage_json(&site.storage));
     add_settings(&mut fields, "export ", &export_json(&site.export));
     let Translations { partitions, constraints } = &site.translations;

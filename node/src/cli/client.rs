@@ -110,11 +110,15 @@ impl Client {
     }
 
     pub async fn status(&self, job: &str) -> anyhow::Result<JobStatus> {
+        self.get(&Self::job_path(job)?, &()).await
+    }
+
+    pub fn job_path(job: &str) -> anyhow::Result<String> {
         anyhow::ensure!(
             !job.trim_matches([' ', '.']).is_empty(),
             "{job:?} is not a job id: `gridmoot jobs` lists yours"
         );
-        self.get(&format!("jobs/{job}"), &()).await
+        Ok(format!("jobs/{job}"))
     }
 
     /// Follows the pages of a listing, up to `limit` items.

@@ -82,7 +82,7 @@ struct Finding {
 }
 
 pub async fn run(client: &Client, dir: &SiteDir, timeout: Duration, json: bool) -> anyhow::Result<u8> {
-    client.get::<Orders>("admin/orders", &()).await?;
+    let Orders { placement, .. } = client.get("admin/orders", &()).await?;
     let sites: Vec<SiteStatus> = client.get("sites", &()).await?;
     let home = sites
         .iter()
@@ -94,7 +94,9 @@ pub async fn run(client: &Client, dir: &SiteDir, timeout: Duration, json: bool) 
         sites.iter().filter(|site| site.state == SiteState::Unreachable).map(|site| &site.name),
     );
     if json {
-        terminal::json(&serde_json::json!({ "shares": findings, "unreachable_sites": unreachable }))?;
+        terminal::json(
+            &serde_json::json!({ "shares": findings, "unreachable_sites": unreachable, "placement": placement }),
+        )?;
     } else {
         let mut fields = Fields::default();
         fields.add("shares", findings.is_empty().then_some("none: the site only submits"));
@@ -102,7 +104,7 @@ pub async fn run(client: &Client, dir: &SiteDir, timeout: Duration, json: bool) 
         let advice = |name| {
             format!("{name}: its node is down, or neither site can connect to the other's `listen` port")
         };
-        fields.add("out of reach", unreachable.iter().map(advice));
+        fields.add("out of reach", unreachable.iter().map(advice)).add_placement(&placement);
         fields.print()?;
     }
     Ok(findings.iter().any(|finding| !finding.works).into())

@@ -22,6 +22,7 @@ mod show;
 mod submit;
 mod terminal;
 mod tokens;
+mod why;
 mod workflow;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -82,6 +83,11 @@ enum Command {
         /// List the elements that have run
         #[arg(long)]
         elements: bool,
+    },
+    /// Say why a job waits, with each site's reason and expected start
+    Why {
+        #[arg(value_name = "ID")]
+        job: String,
     },
     /// List your jobs, newest first
     Jobs {
@@ -247,6 +253,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
             return follow::wait(&client, &chosen.to_wait_for(&client).await?, json).await;
         }
         Command::Status { job, elements } => show::status(&client()?, &job, elements, json).await?,
+        Command::Why { job } => why::run(&client()?, &job, json).await?,
         Command::Jobs { limit, all_users, tagged } => {
             show::jobs(&client()?, limit, tagged.query(all_users), json).await?
         }

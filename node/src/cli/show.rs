@@ -13,7 +13,8 @@ use super::{
     terminal::{self, say},
 };
 use crate::api::types::{
-    Amount, Counts, ElementStatus, JobStatus, PageQuery, ShareStatus, SiteState, SiteStatus, Transfer,
+    Amount, Counts, ElementStatus, JobStatus, PageQuery, PlacementStatus, ShareStatus, SiteState, SiteStatus,
+    Transfer, tally,
 };
 
 const JOBS_SHOWN: usize = 50;
@@ -171,6 +172,10 @@ impl Fields {
         self
     }
 
+    pub fn add_placement(&mut self, placement: &PlacementStatus) -> &mut Self {
+        self.add("placement", [placement.to_string()].iter().chain(&placement.problem))
+    }
+
     pub fn print(self) -> anyhow::Result<()> {
         terminal::table(None, self.0)
     }
@@ -182,26 +187,6 @@ pub fn ended(counts: &Counts) -> u64 {
 
 pub fn total(counts: &Counts) -> u64 {
     ended(counts) + counts.waiting + counts.staging + counts.queued + counts.running + counts.returning
-}
-
-fn tally(counts: &Counts) -> String {
-    let Counts { waiting, staging, queued, running, returning, succeeded, failed, cancelled } = *counts;
-    let named = [
-        (succeeded, "succeeded"),
-        (failed, "failed"),
-        (cancelled, "cancelled"),
-        (returning, "returning"),
-        (running, "running"),
-        (queued, "queued"),
-        (staging, "staging"),
-        (waiting, "waiting"),
-    ];
-    named
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, state)| format!("{count} {state}"))
-        .collect::<Vec<_>>()
-        .join(", ")
 }
 
 pub fn moved(transfer: Transfer) -> String {

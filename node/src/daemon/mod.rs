@@ -108,9 +108,11 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         managers.insert(manager.name.clone(), Arc::new(Manager::new(setup)));
     }
     let (engine, inbox) = Engine::new();
-    let core = Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
-        .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
+    let mut core =
+        Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
+            .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
     reload::check_still_served(&core, |name| managers.contains_key(name))?;
+    reload::take_on_placement(&mut core, &settings, engine.now());
 
     let node = Arc::new(Node {
         identity,

@@ -6,8 +6,9 @@ use anyhow::{Context, bail, ensure};
 use gridmoot_config::site::{self, SiteFile};
 use gridmoot_protocol::{
     host::{HostedPhase, ManagerPolicy},
-    ids::Label,
+    ids::{Label, SiteName},
     step::Event,
+    time::Now,
 };
 
 use super::{Core, Node};
@@ -37,6 +38,21 @@ pub fn check_still_served(core: &Core, is_served: impl Fn(&Label) -> bool) -> an
         );
     }
     Ok(())
+}
+
+/// A broker that is no member is not refused, since it may be about to join.
+pub fn take_on_placement(core: &mut Core, SiteFile { placement, site, .. }: &SiteFile, now: Now) {
+    core.handle(Event::Placement(placement.clone()), now);
+    let (strategy, broker) = (placement.strategy, placement.broker.as_ref());
+    tracing::info!(%strategy, fan_out = placement.fan_out, broker = broker.map(SiteName::as_str), "placement");
+    let is_member = |name: &SiteName| {
+        name == site || core.directory.listings().any(|it| it.member.name == *name && !it.is_revoked())
+    };
+    if let Some(broker) = broker.filter(|name| !is_member(name)) {
+        tracing::warn!(
+            "the broker {broker} is no member of the federation, so this site places its own jobs"
+        );
+    }
 }
 
 /// All of the file takes effect, or none of it.
@@ -69,6 +85,7 @@ pub async fn reload(node: &Arc<Node>) -> anyhow::Result<()> {
                 None => added.push(managers.entry(name).or_insert(Manager::new(setup).into()).clone()),
             }
         }
+        take_on_placement(core, &settings, now);
         *lock(&applied_to.settings) = settings.into();
         core.handle(Event::Policies(policies), now);
         anyhow::Ok(added)

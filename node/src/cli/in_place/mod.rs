@@ -60,7 +60,13 @@ impl Script {
                     call.program,
                     call.arguments.join(" ")
                 );
-                vec![SiteVerdict { site: handover.site, fits: true, reason }]
+                vec![SiteVerdict {
+                    site: handover.site,
+                    fits: true,
+                    reason,
+                    expected_start: None,
+                    start_within_seconds: None,
+                }]
             }
             None => client.post("jobs/check", &self.hosted_request()?).await?,
         };
