@@ -73,6 +73,11 @@ impl Commands {
         commands
     }
 
+    /// With this time limit, unless their own is shorter.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
+    }
+
     /// The account that the commands run as.
     pub fn user(&self) -> &str {
         &self.user
