@@ -137,6 +137,7 @@ fn every_command_works_from_the_spool_alone() {
     let doomed = Ran::of(&mut cluster.job("submit", &bed.hold_at("never"))).ok();
     cluster.cli(&format!("cancel {doomed}")).ok();
     cluster.site.await_state(&doomed, "cancelled");
+    assert_eq!(cluster.cli(&format!("why --json {doomed}")).json()["id"], doomed);
     assert_eq!(
         cluster.cli(&format!("status --json {doomed}")).json()["owner"],
         format!("{}@home", my_name())

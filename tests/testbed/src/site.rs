@@ -249,6 +249,20 @@ impl Site<'_> {
         })
     }
 
+    /// Waits until `why` has this text in a site's reason, and returns what it says of that site.
+    #[track_caller]
+    pub fn await_reason(&self, job: &str, site: &str, text: &str) -> Value {
+        let mut last = Value::Null;
+        await_some(&format!("{site} to say {text:?} of job {job}"), || {
+            let why = self.cli(&format!("why --json {job}")).json();
+            let verdict = why["sites"].as_array()?.iter().find(|verdict| verdict["site"] == site)?;
+            if std::mem::replace(&mut last, verdict["reason"].clone()) != last {
+                eprintln!("{site} {last}");
+            }
+            last.as_str()?.contains(text).then(|| verdict.clone())
+        })
+    }
+
     /// Another site as this one sees it.
     pub fn peer(&self, name: &str) -> Value {
         let sites = self.cli("sites --json").json();
