@@ -6,7 +6,7 @@ use gridmoot_testbed::Bed;
 fn a_sites_own_history_can_be_replayed() {
     let bed = Bed::default();
     let home = bed.site("home").slots(3).start();
-    home.cli("history").complains(&["no record of a job", "35days"]);
+    home.cli("history").complains(&["no record of a job", "raise --since"]);
     home.run("--cpus 2 --time 10m", "true").ok();
     home.run("", "exit 3").exits(3);
     home.await_empty_spool();

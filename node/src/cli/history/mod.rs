@@ -14,7 +14,7 @@ use gridmoot_config::{
 };
 
 use self::log::Log;
-use super::{client::Client, terminal};
+use super::{client::Client, show, terminal};
 use crate::{
     drivers::{detect, history},
     site_dir::SiteDir,
@@ -53,12 +53,13 @@ pub async fn run(dir: Option<PathBuf>, options: &Options, json: bool) -> anyhow:
         "{} has no CPUs that this account may use: give its size with --cpus",
         manager.name
     );
-    let log = Log::of(history, jiff::Timestamp::now().as_second() - period.as_secs() as i64);
+    let since = jiff::Timestamp::now() - period;
+    let log = Log::of(history, since.as_second());
     ensure!(
         !log.jobs.is_empty(),
-        "{} has no record of a job that was submitted and ended in the last {}: raise --since, or ask as root",
+        "{} has no record of a job that was submitted and ended since {}: raise --since, or ask as root",
         manager.name,
-        humantime::format_duration(period)
+        show::when(since)
     );
     if json { terminal::json(&log) } else { terminal::write_out(log.to_string().as_bytes()) }
 }
