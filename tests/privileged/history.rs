@@ -64,8 +64,7 @@ fn grid_engines_history_is_exported() {
 fn htcondors_history_is_exported() {
     let bed = Bed::default();
     let cluster = Cluster::start(&bed, System::HtCondor, "pool", 3, "");
-    let submit =
-        "condor_submit executable=/bin/sleep arguments=2 allowed_job_duration=600 -queue 1 /dev/null &&
-                  condor_submit executable=/bin/false -queue 1 /dev/null";
+    let submit = r"printf 'executable=/bin/sleep\narguments=2\nallowed_job_duration=600\nqueue' | condor_submit - &&
+                   printf 'executable=/bin/false\nqueue' | condor_submit -";
     two_jobs_are_exported_and_replayed(&bed, &cluster, submit);
 }

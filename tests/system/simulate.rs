@@ -85,6 +85,16 @@ fn rotations_are_averaged_and_direct_jobs_are_shown_apart() {
 }
 
 #[test]
+fn a_log_that_covers_little_of_the_time_is_warned_of() {
+    let bed = bed_with(&[
+        ("busy", BUSY),
+        ("brief", "; MaxProcs: 4\n1 100 -1 9 1 -1 -1 1 60 -1 1 1\n"),
+        ("idle", IDLE),
+    ]);
+    assert!(simulate(&bed, "").exits(0).stderr.ends_with("overstates the gain: brief\n"));
+}
+
+#[test]
 fn nonsense_is_refused_with_its_limit() {
     let bed = bed_with(&[("busy", BUSY), ("idle", IDLE)]);
     for (options, phrase) in [

@@ -39,16 +39,17 @@ impl Workload {
     /// weekends and changes which peaks meet.
     pub fn new(logs: &[Log], bypass_percent: u8, rotation: u32) -> Self {
         let submitted = || logs.iter().flat_map(|log| &log.entries).map(|entry| entry.submit);
-        let first_week = submitted().min().unwrap_or(0) / WEEK_SECONDS;
-        let weeks = submitted().max().unwrap_or(0) / WEEK_SECONDS + 1 - first_week;
+        let (first, last) = (submitted().min().unwrap_or(0), submitted().max().unwrap_or(0));
+        let weeks = (last - first) / WEEK_SECONDS + 1;
+        let cycle = weeks * WEEK_SECONDS;
+        // Logs that begin in midweek must not gain an idle week, which others would borrow.
+        let week_start = first - first % WEEK_SECONDS;
+        let origin = if last < week_start + cycle { week_start } else { first };
         let mut jobs = Vec::new();
         for (home, log) in logs.iter().enumerate() {
             let shift =
                 if rotation == 0 { 0 } else { scatter(u64::from(rotation) * 100 + home as u64) % weeks };
-            let shifted = |second| {
-                let week = first_week + (second / WEEK_SECONDS - first_week + shift) % weeks;
-                week * WEEK_SECONDS + second % WEEK_SECONDS
-            };
+            let shifted = |second| origin + (second - origin + shift * WEEK_SECONDS) % cycle;
             jobs.extend(log.entries.iter().map(|entry| Job {
                 home,
                 number: entry.number,

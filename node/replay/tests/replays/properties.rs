@@ -129,3 +129,14 @@ fn a_rotation_keeps_each_jobs_time_of_the_week() {
     assert_eq!(times(3, 7 * 86_400), times(0, 7 * 86_400));
     assert_ne!(times(3, u64::MAX), times(0, u64::MAX));
 }
+
+#[test]
+fn two_weeks_from_midweek_rotate_within_two_weeks() {
+    let days = String::from_iter((3..17).map(|day| format!("{day} {} 0 9 1 0 0 1 9 0 1 1\n", day * 86_400)));
+    let log = swf::read(Path::new("daily"), "daily".into(), format!("; MaxProcs: 1\n{days}").as_bytes(), 99);
+    let logs = [log.unwrap()];
+    for rotation in 0..10 {
+        let jobs = Workload::new(&logs, 0, rotation).jobs;
+        assert!(jobs.iter().map(|job| job.submit.as_secs() / 86_400).eq(3..17), "rotation {rotation}");
+    }
+}

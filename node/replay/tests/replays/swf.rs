@@ -9,7 +9,9 @@ const LOG: &str = "; MaxProcs: 16\n\
                    1 0 5 100 4 -1 -1 4 600 -1 1 7 -1 -1 -1 -1 -1 -1\n\
                    2 30 -1 900 8 12.5 -1 -1 600 -1 0 9 -1 -1 -1 -1 -1 -1\n";
 
-fn read(files: &[(&str, &[u8])]) -> Result<Vec<Log>, String> {
+type Files<'a> = &'a [(&'a str, &'a [u8])];
+
+fn read(files: Files) -> Result<Vec<Log>, String> {
     let directory = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(directory.path().join(name), bytes).unwrap());
     read_directory(directory.path()).map_err(|error| format!("{error}: {:?}", error.source()))
@@ -102,7 +104,7 @@ fn a_bad_line_is_named_with_its_file() {
 #[test]
 fn a_log_that_cannot_be_used_says_why() {
     let (plain, packed) = (LOG.as_bytes(), gzip(LOG));
-    let cases: [(&[(&str, &[u8])], &str); _] = [
+    let cases: [(Files, &str); _] = [
         (&[("notes.txt", plain)], "each named SITE.swf"),
         (&[("a.swf", plain), ("a.swf.gz", &packed)], "two logs of the site a"),
         (&[("a.swf", &plain[15..])], "; MaxProcs: 128"),

@@ -92,6 +92,7 @@ fn choose(mut managers: Vec<site::Manager>, wanted: Option<&str>) -> anyhow::Res
 
 /// As a site file that says nothing more of it would have it.
 fn with_defaults(kind: ManagerKind) -> anyhow::Result<site::Manager> {
+    ensure!(kind != ManagerKind::Script, "the history of a script manager cannot be read");
     let text = format!("site = 'any'\nlisten = '127.0.0.1:7410'\n[[manager]]\nkind = '{kind}'");
     Ok(SiteFile::parse(&Source::from_bytes(FILE_NAME.to_owned(), text.as_bytes())?)?.managers.remove(0))
 }

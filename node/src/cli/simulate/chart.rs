@@ -23,7 +23,8 @@ const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(170, 176, 184), 
 const INK: RGBColor = RGBColor(40, 44, 52);
 const GRID: RGBColor = RGBColor(230, 232, 236);
 const SITES_SHOWN: usize = 8;
-const NAME_CHARS: usize = 13;
+/// For all the sites' names together.
+const NAME_CHARS: usize = 96;
 const POINTS_MAX: f64 = 70.0;
 const TIME_UNITS: [(&str, f64); 4] =
     [("week", 604_800.0), ("day", 86_400.0), ("hour", 3600.0), ("minute", 60.0)];
@@ -91,7 +92,7 @@ fn waits_by_site(area: &Area, comparison: &Comparison) -> anyhow::Result<()> {
         }
         let (foot, origin) = (chart.backend_coord(&(middle, 0.0)), area.get_base_pixel());
         area.draw_text(
-            &short(&site.name),
+            &short(&site.name, NAME_CHARS / sites.len()),
             &centred(16, VPos::Top),
             (foot.0 - origin.0, foot.1 - origin.1 + 10),
         )?;
@@ -99,12 +100,13 @@ fn waits_by_site(area: &Area, comparison: &Comparison) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn short(name: &str) -> String {
-    let name = inert(name);
-    match name.char_indices().nth(NAME_CHARS) {
-        Some((end, _)) => format!("{}…", &name[..end]),
-        None => name,
+/// Like names tend to differ at one end.
+fn short(name: &str, chars_max: usize) -> String {
+    let mut chars = Vec::from_iter(inert(name).chars());
+    if chars.len() > chars_max {
+        chars.splice(chars_max / 2..=chars.len() - chars_max / 2, ['…']);
     }
+    String::from_iter(chars)
 }
 
 fn waits_over_time(area: &Area, Replays { workload, schedules }: &Replays) -> anyhow::Result<()> {

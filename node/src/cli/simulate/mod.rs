@@ -26,6 +26,7 @@ pub fn run(options: &Options, json: bool) -> anyhow::Result<()> {
         options.logs.display()
     );
     let conditions = options.conditions(&logs)?;
+    warn_of_short_logs(&logs);
     let replay = |rotation| Replays::run(&logs, options.bypass.0, rotation, &conditions);
     let comparison = match options.rotations {
         Some(count) => Comparison::over_rotations(count, replay),
@@ -33,6 +34,22 @@ pub fn run(options: &Options, json: bool) -> anyhow::Result<()> {
     };
     let report = Report::new(options, &logs, comparison);
     if json { terminal::json(&report) } else { report.print() }
+}
+
+fn warn_of_short_logs(logs: &[swf::Log]) {
+    let span = |logs: &[swf::Log]| {
+        let submitted = || logs.iter().flat_map(|log| &log.entries).map(|entry| entry.submit);
+        Some(submitted().max()? - submitted().min()?)
+    };
+    let whole = span(logs);
+    let is_short = |log: &&swf::Log| span(std::slice::from_ref(log)).is_some_and(|own| Some(2 * own) < whole);
+    let names = Vec::from_iter(logs.iter().filter(is_short).map(|log| log.name.as_str()));
+    if !names.is_empty() {
+        terminal::warn(format_args!(
+            "these logs cover under half of the replay, so their sites are idle for the rest, which overstates the gain: {}",
+            names.join(", ")
+        ));
+    }
 }
 
 fn replay_to_files(options: &Options, replay: impl FnOnce() -> Replays) -> anyhow::Result<Comparison> {

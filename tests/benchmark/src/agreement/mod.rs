@@ -76,8 +76,9 @@ pub fn compare(options: &Options) {
     println!("{table}");
 }
 
-const MEASURES: [&str; 6] = [
+const MEASURES: [&str; 7] = [
     "mean wait, s",
+    "median wait, s",
     "mean bounded slowdown",
     "longest wait, s",
     "share moved",
@@ -87,8 +88,11 @@ const MEASURES: [&str; 6] = [
 
 fn measures(workload: &Workload, schedule: &Schedule, simulated: &Schedule) -> [f64; MEASURES.len()] {
     let figures = schedule.figures(workload, |_| true);
+    let mut sorted = waits(workload, schedule);
+    sorted.sort_by(f64::total_cmp);
     [
         figures.mean_wait_seconds,
+        sorted[sorted.len() / 2],
         figures.mean_bounded_slowdown,
         figures.longest_wait_seconds,
         figures.moved,
