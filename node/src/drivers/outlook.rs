@@ -26,6 +26,19 @@ pub struct Pending<'a> {
     pub count: u64,
 }
 
+/// How many of `1-99:2,200%5` may run at once. Slurm cuts a long list short, and then the rest is not counted.
+pub fn array_size(indices: &str) -> u64 {
+    let (ranges, throttle) = indices.split_once('%').unwrap_or((indices, ""));
+    let size = |range: &str| {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-')?;
+        let span = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
+        Some(u64::from(span.checked_div(step.parse().ok()?)?) + 1)
+    };
+    let all: u64 = ranges.split(',').map(|range| size(range).unwrap_or(1)).sum();
+    all.min(throttle.parse().unwrap_or(u64::MAX))
+}
+
 pub struct Survey<'a> {
     /// Each machine's CPUs, and the queues that it is in service for.
     machines: HashMap<&'a str, (u64, Vec<usize>)>,
@@ -112,8 +125,14 @@ impl Tally<'_> {
     fn finish(self) -> Outlook {
         let Outlook { mut running, queued } = self.outlook;
         running.sort_by_key(|load| load.time.unwrap_or(Duration::MAX));
-        // Machines and jobs are listed at different moments. Busy CPUs that no job explains come free last.
-        let unexplained = self.busy_cpus.saturating_sub(running.iter().map(|load| load.cpus).sum());
+        // Jobs may share CPUs, and are listed a moment after the machines, so the two need not add up.
+        // Whatever is in doubt comes free late.
+        let mut unexplained = self.busy_cpus;
+        for load in running.iter_mut().rev() {
+            load.cpus = load.cpus.min(unexplained);
+            unexplained -= load.cpus;
+        }
+        running.retain(|load| load.cpus > 0);
         let last = running.last().and_then(|load| load.time);
         running.extend((unexplained > 0).then_some(Load { cpus: unexplained, time: last }));
         let (limited, unlimited) = running.split_at(running.partition_point(|load| load.time.is_some()));

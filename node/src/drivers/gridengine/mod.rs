@@ -2,6 +2,7 @@
 
 mod accounting;
 mod jobs;
+mod outlook;
 mod queues;
 mod request;
 mod setup;
@@ -16,7 +17,7 @@ use gridmoot_protocol::{ids::AttemptId, step::BatchState};
 
 use self::setup::Setup;
 use super::{
-    batch::{Cached, Listed, Order, Scheduler},
+    batch::{Cached, Census, Listed, Order, Scheduler},
     command::{Call, Commands, Failure},
     inventory::Inventory,
     submission::TAG_PREFIX,
@@ -25,11 +26,16 @@ use super::{
 pub(super) struct GridEngine {
     names: site::GridEngine,
     setup: Cached<Setup>,
+    census: Census,
 }
 
 impl GridEngine {
     pub fn new(names: &site::GridEngine) -> Self {
-        Self { names: names.clone(), setup: Cached::default() }
+        Self {
+            names: names.clone(),
+            setup: Cached::default(),
+            census: Census::new("qstat", &outlook::OPTIONS, outlook::read),
+        }
     }
 }
 
@@ -44,9 +50,8 @@ impl Scheduler for GridEngine {
         let listing = commands
             .run("qstat", &["-xml", "-f", "-F", &resources, "-U", user, "-u", user, "-s", "r"])
             .await?;
-        Ok(Inventory {
-            queues: queues::read(&listing, &setup).context("cannot read the queues that qstat lists")?,
-        })
+        let queues = queues::read(&listing, &setup).context("cannot read the queues that qstat lists")?;
+        Ok(Inventory { queues: self.census.add_outlooks(commands, queues).await })
     }
 
     async fn request(&self, commands: &Commands, order: Order<'_>) -> anyhow::Result<Call> {

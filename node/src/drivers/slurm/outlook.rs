@@ -12,7 +12,7 @@ use gridmoot_protocol::{
 use super::hostlist;
 use crate::drivers::{
     inventory::{Machine, Queue},
-    outlook::{Pending, Survey},
+    outlook::{Pending, Survey, array_size},
 };
 
 /// `--priority` with this order is the scheduler's own, and lists a job once for each of its partitions.
@@ -90,19 +90,6 @@ fn time_left(text: &str) -> Option<Option<Duration>> {
         "INVALID" => Some(Some(Duration::ZERO)),
         _ => Some(Some(Duration::from_secs(clock_seconds(text)?))),
     }
-}
-
-/// How many of `1-99:2,200%5` may run at once. Slurm cuts a long list short, and then the rest is not counted.
-fn array_size(indices: &str) -> u64 {
-    let (ranges, throttle) = indices.split_once('%').unwrap_or((indices, ""));
-    let size = |range: &str| {
-        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
-        let (first, last) = range.split_once('-')?;
-        let span = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
-        Some(u64::from(span.checked_div(step.parse().ok()?)?) + 1)
-    };
-    let all: u64 = ranges.split(',').map(|range| size(range).unwrap_or(1)).sum();
-    all.min(throttle.parse().unwrap_or(u64::MAX))
 }
 
 impl Allotment {
@@ -184,7 +171,8 @@ mod tests {
             0 => format!("R|{id}|all|1|1|OK|{id}:00|N/A|n1|None||||\n"),
             _ => format!("PD|{id}|all|2|1|OK|1:00|0-4000000||Priority||||\n"),
         };
-        let all = outlooks([8, 0], &String::from_iter((0..100_000).map(job))).unwrap().remove(0);
+        let queues = machines::queues("all|up|infinite|allocated|50000/0/0/50000|9|0|||n1|", false).unwrap();
+        let all = read(&String::from_iter((0..100_000).map(job)), &queues).unwrap().remove(0);
         assert_eq!((all.running.len(), all.queued.len()), (1000, 4000));
         assert_eq!(all.running.iter().map(|load| load.cpus).sum::<u64>(), 50_000);
     }
