@@ -161,21 +161,25 @@ impl Manager {
         attempts: impl Iterator<Item = &'a mut Attempt>,
         now: Moment,
     ) -> bool {
+        // An outlook leaves out jobs that are held or at a limit. Ours among them must still count as taking room.
+        let mut planned = BTreeMap::new();
         self.plans.clear();
         for queue in &mut capacity.queues {
             if let (Some(outlook), Some(idle)) = (queue.outlook.take(), &mut queue.idle) {
                 let plan = Plan::new(&outlook, idle.get(CPUS), now);
                 idle.set(CPUS, plan.free);
+                planned.insert(queue.name.clone(), outlook.queued.iter().map(|load| load.cpus).sum::<u64>());
                 self.plans.insert(queue.name.clone(), plan);
             }
         }
         self.seen.clear();
         for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
         {
-            let (ours, has_plan) = (&attempt.hosted.assignment, |queue| self.plans.contains_key(queue));
-            let progress = attempt
-                .in_batch_system()
-                .filter(|seen| *seen == Progress::Running || has_plan(&ours.share.queue));
+            let ours = &attempt.hosted.assignment;
+            let claim = |left: &mut u64| left.checked_sub(ours.grant.get(CPUS)).map(|rest| *left = rest);
+            let progress = attempt.in_batch_system().filter(|seen| {
+                *seen == Progress::Running || planned.get_mut(&ours.share.queue).and_then(claim).is_some()
+            });
             if let Some(progress) = progress {
                 if !self.seen.contains_key(&ours.share.queue) {
                     self.seen.insert(ours.share.queue.clone(), Seen::default());
