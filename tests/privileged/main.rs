@@ -10,6 +10,7 @@ mod in_place;
 mod login_nodes;
 mod managers;
 mod modules;
+mod outlooks;
 mod partitions;
 mod pools;
 mod sbatch_scripts;

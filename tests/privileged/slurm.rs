@@ -96,7 +96,8 @@ fn a_job_that_slurm_requeues_after_a_node_failure_succeeds_once() {
     bed.await_starts(1);
     slurm.wrap(
         "squeue",
-        r#"echo >>$notes/polls
+        r#"case "$*" in *--priority*) exec $real "$@" ;; esac
+           echo >>$notes/polls
            case $(wc -l <$notes/polls) in 1) state=NODE_FAIL ;; 2 | 3) state=PENDING ;; *) state=RUNNING ;; esac
            $real "$@" | sed "s/|RUNNING|/|$state|/; /|COMPLETED|/d""#,
     );

@@ -77,3 +77,40 @@ fn jobs_wait_at_their_origin_until_a_host_is_back() {
     away.start();
     home.wait(&job).ok();
 }
+
+#[test]
+fn a_host_that_fails_jobs_quickly_is_left_alone() {
+    let bed = Bed::default();
+    let [home, good, bad] =
+        [("home", 0), ("good", 1), ("bad", 1)].map(|(name, slots)| bed.site(name).slots(slots).start());
+    bed.await_mesh(&[&home, &good, &bad]);
+    home.submit("--site good", &bed.hold_at("go"));
+    bed.await_starts(1);
+
+    let job = home.submit("--array 1-50", "test $GRIDMOOT_SITE = good");
+    home.await_reason(&job, "bad", "failed within seconds");
+    bed.open("go");
+
+    let failed = home.await_state(&job, "failed")["elements"]["failed"].as_u64().unwrap();
+    assert!((5..=8).contains(&failed), "{failed}");
+}
+
+#[test]
+fn a_job_with_a_large_input_waits_for_home_while_a_small_one_leaves() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).manager_setting("max_time = '30s'").start();
+    let away = bed.site("away").slots(1).start();
+    bed.await_mesh(&[&home, &away]);
+    // At the speed that is assumed of a new link, it takes over half of the 30 s that home will promise.
+    std::fs::File::create(home.work.join("large")).unwrap().set_len(800 << 20).unwrap();
+    let turn = home.submit("--site away", &bed.hold_at("uploaded"));
+    let job = home.submit(&format!("--input large --after {turn}"), "true");
+    home.submit("--site home", &bed.hold_at("go"));
+    bed.await_starts(2);
+
+    bed.open("uploaded");
+    home.await_reason(&job, "away", "before its files could get there and back");
+    assert_eq!(home.run("--time 10s", "echo $GRIDMOOT_SITE").ok(), "away");
+    bed.open("go");
+    assert_eq!(home.await_state(&job, "succeeded")["site"], "home");
+}
