@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod glue;
+mod history;
 mod home_ties;
 mod in_place;
 mod inputs;
@@ -19,9 +20,11 @@ mod membership;
 mod outputs;
 mod remote;
 mod show;
+mod simulate;
 mod submit;
 mod terminal;
 mod tokens;
+mod why;
 mod workflow;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -82,6 +85,11 @@ enum Command {
         /// List the elements that have run
         #[arg(long)]
         elements: bool,
+    },
+    /// Say why a job waits, with each site's reason and expected start
+    Why {
+        #[arg(value_name = "ID")]
+        job: String,
     },
     /// List your jobs, newest first
     Jobs {
@@ -155,6 +163,10 @@ enum Command {
     },
     /// Read a job file or a site file, and show what it says; needs no node
     Check { file: PathBuf },
+    /// Replay one workload log for each site, and show what federating would bring; needs no node
+    Simulate(simulate::Options),
+    /// Print the jobs that this cluster has run as an anonymous SWF log, for `simulate`; needs no site
+    History(history::Options),
     #[command(flatten)]
     Admin(admin::Command),
     /// Run a probe job in each share, and say what works, what is enforced and how to mend the rest
@@ -240,6 +252,8 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
             say!("{}", membership::invite(&SiteDir::find(dir.clone())?, expires.0)?)
         }
         Command::Check { file } => check::run(&file, json)?,
+        Command::Simulate(options) => simulate::run(&options, json)?,
+        Command::History(options) => history::run(dir.clone(), &options, json).await?,
         Command::Submit(options) => submit::submit(client, options, json).await?,
         Command::Run(options) => return submit::run(client, options, json).await,
         Command::Wait(chosen) => {
@@ -247,6 +261,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
             return follow::wait(&client, &chosen.to_wait_for(&client).await?, json).await;
         }
         Command::Status { job, elements } => show::status(&client()?, &job, elements, json).await?,
+        Command::Why { job } => why::run(&client()?, &job, json).await?,
         Command::Jobs { limit, all_users, tagged } => {
             show::jobs(&client()?, limit, tagged.query(all_users), json).await?
         }

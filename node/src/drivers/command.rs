@@ -67,6 +67,17 @@ impl Commands {
         Self { user, account: account.cloned(), ..self.clone() }
     }
 
+    pub fn with_variable(&self, name: &'static str, value: &str) -> Self {
+        let mut commands = self.clone();
+        commands.environment.insert(name, value.into());
+        commands
+    }
+
+    /// With this time limit, unless their own is shorter.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
+    }
+
     /// The account that the commands run as.
     pub fn user(&self) -> &str {
         &self.user

@@ -241,7 +241,7 @@ impl<'a> Round<'a> {
             None => Some(Duration::ZERO),
             // A plan knows only of CPUs, and of no lending cap.
             Some(Obstacle::Lent | Obstacle::Unavailable) => None,
-            Some(Obstacle::Busy) if self.rooms.lacks_more_than_cpus(share, grant) => None,
+            Some(Obstacle::Busy) if manager.has_unplanned || self.rooms.lacks_more_than_cpus(share, grant) => None,
             Some(_) => {
                 let plan = plan.unwrap_or_else(|| self.own_plan(share));
                 let start = plan.start_within(Load { cpus: grant.get(CPUS), time }, self.now);

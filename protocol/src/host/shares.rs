@@ -131,6 +131,8 @@ pub(super) struct Manager {
     /// What the driver's last look included of gridmoot's, in each queue.
     pub seen: BTreeMap<Label, Seen>,
     pub plans: BTreeMap<Label, Plan>,
+    /// Whether the batch system holds some of ours for reasons that no plan knows of.
+    pub has_unplanned: bool,
     pub habits: Habits,
 }
 
@@ -151,7 +153,7 @@ impl Manager {
     pub fn new(policy: ManagerPolicy) -> Self {
         let capacity = Capacity::unknown(policy.name.clone());
         let (shares, lending, seen, plans, habits) = Default::default();
-        Self { policy, capacity, shares, lending, seen, plans, habits }
+        Self { policy, capacity, shares, lending, seen, plans, habits, has_unplanned: false }
     }
 
     /// Returns whether more has changed than the load.
@@ -161,6 +163,8 @@ impl Manager {
         attempts: impl Iterator<Item = &'a mut Attempt>,
         now: Moment,
     ) -> bool {
+        // An outlook leaves out jobs that are held or at a limit. Ours among them must still count as taking room.
+        let mut planned = BTreeMap::new();
         self.plans.clear();
         let outlooks = capacity.queues.iter().filter_map(|queue| queue.outlook.as_ref());
         let limits =
@@ -170,18 +174,25 @@ impl Manager {
             if let (Some(outlook), Some(idle)) = (queue.outlook.take(), &mut queue.idle) {
                 let plan = Plan::new(&outlook, idle.get(CPUS), now);
                 idle.set(CPUS, plan.free);
+                planned.insert(queue.name.clone(), outlook.queued.iter().map(|load| load.cpus).sum::<u64>());
                 self.plans.insert(queue.name.clone(), plan);
             }
         }
         self.seen.clear();
+        self.has_unplanned = false;
         for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
         {
             let ours = &attempt.hosted.assignment;
-            let progress = match self.plans.contains_key(&ours.share.queue) {
-                // Its CPUs are idle already, and a plan without them would put wide jobs off.
-                true if attempt.is_sealing() => Some(Progress::Queued),
-                true => attempt.in_batch_system(),
-                false => attempt.is_running().then_some(Progress::Running),
+            let claim = |left: &mut u64| left.checked_sub(ours.grant.get(CPUS)).map(|rest| *left = rest);
+            let progress = match (attempt.in_batch_system(), planned.get_mut(&ours.share.queue)) {
+                (Some(Progress::Queued), Some(left)) => {
+                    let is_planned = claim(left).is_some();
+                    self.has_unplanned |= !is_planned;
+                    is_planned.then_some(Progress::Queued)
+                }
+                // Its CPUs are idle already, whoever has them next.
+                (None, Some(_)) if attempt.is_sealing() => Some(Progress::Queued),
+                (progress, _) => progress.filter(|progress| *progress == Progress::Running),
             };
             if let Some(progress) = progress {
                 if !self.seen.contains_key(&ours.share.queue) {
