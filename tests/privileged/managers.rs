@@ -107,7 +107,8 @@ fn five_thousand_jobs_and_fifty_clients_cost_a_few_queries_that_never_overlap() 
         queries.iter().for_each(|query| cluster.wrap(query, noted));
     }
     let (home, hosts) = federation(&bed, &clusters, "poll = '1s'\ncommand_timeout = '10m'");
-    let job = home.submit(&format!("--array 1-{JOBS}"), "true");
+    // Grid Engine counts the machine's real free memory, and a job with no room would wait at its origin.
+    let job = home.submit(&format!("--array 1-{JOBS} --memory 1M"), "true");
     await_that("every job to be queued", || {
         clusters.iter().map(|cluster| cluster.job_names().len()).sum::<usize>() == JOBS
     });
