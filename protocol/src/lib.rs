@@ -32,11 +32,3 @@ pub mod spec;
 pub mod step;
 pub mod time;
 pub mod workflow;
-
-#[macro_export]
-macro_rules! knob {
-    ($n:literal, $d:expr) => {{
-        static V: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
-        *V.get_or_init(|| std::env::var($n).map_or($d, |v| v.parse().unwrap()))
-    }};
-}

@@ -9,10 +9,10 @@ use crate::{
     time::Moment,
 };
 
-/// Waiting for this many of the site's horizons makes up for being e times as large.
+/// After this many of the site's horizons, a job's further wait counts e times as much.
 const AGEING: f64 = 4.0 / 3.0;
 /// A request this many horizons old goes before all others, so that none starves under a lending cap.
-const OVERDUE: f64 = 2.0;
+const OVERDUE: f64 = 3.0;
 /// A job that needs more than this part of a share cannot run beside much else.
 const VERY_WIDE: f64 = 0.7;
 /// Shorter runs are not told apart.
@@ -21,8 +21,10 @@ const BRIEF_SECONDS: f64 = 10.0;
 const MIDDLING_CPU_SECONDS: f64 = 16.0 * 3600.0;
 /// What holding the whole site adds to the rank of a user, and to that of a guest's site.
 const USER_SHARE_WEIGHT: f64 = 4.0;
-const ORIGIN_SHARE_WEIGHT: f64 = 1.0;
-const OWN_USER_BONUS: f64 = 0.5;
+const ORIGIN_SHARE_WEIGHT: f64 = 0.5;
+const OWN_USER_BONUS: f64 = 0.25;
+/// Harm to a wide job is only expected, and the wait that avoids it is sure.
+const HARM_WEIGHT: f64 = 0.75;
 
 /// One request, as the line sees it.
 #[derive(Clone, Copy)]
@@ -40,29 +42,28 @@ pub(super) struct Claimant<'a> {
 /// Lowest first.
 pub(super) type Rank = [f64; 4];
 
+pub(super) const FIRST: Rank = [f64::MIN, 0.0, 0.0, 0.0];
+
 impl Claimant<'_> {
-    /// In front of a batch system: small jobs first, tempered by age and by what each user and site
-    /// holds. The site's own users have a head start here, and priority in the batch system's queue.
+    /// An own user's job that no other site could take. It has nothing to gain by giving way.
+    pub fn has_only_home(&self) -> bool {
+        !self.guest && self.standing.hosts_asked <= 1
+    }
+
+    /// In front of a batch system: small jobs first, tempered by what each user and site holds. A horizon
+    /// of waiting makes up for being e times as large. The site's own users have a head start here, and
+    /// priority in the batch system's queue.
     pub fn rank_by_size(&self, held: &Held, site_cpus: u64) -> Rank {
         let Standing { expected, by_arrival, .. } = self.standing;
         let size = expected.as_secs_f64().max(BRIEF_SECONDS) * self.cpus as f64;
         let size = if by_arrival { MIDDLING_CPU_SECONDS } else { size };
         let part = |cpus: u64| (cpus as f64 / site_cpus.max(1) as f64).min(1.0);
         let site = match self.guest {
-            true => {
-                crate::knob!("ORIGIN_SHARE_WEIGHT", ORIGIN_SHARE_WEIGHT)
-                    * part(held.cpus_of_origin(self.origin))
-            }
-            false => -crate::knob!("OWN_USER_BONUS", OWN_USER_BONUS),
+            true => ORIGIN_SHARE_WEIGHT * part(held.cpus_of_origin(self.origin)),
+            false => -OWN_USER_BONUS,
         };
-        let shares =
-            site + crate::knob!("USER_SHARE_WEIGHT", USER_SHARE_WEIGHT) * part(held.cpus_of_user(self.owner));
-        [
-            (crate::knob!("OVERDUE", OVERDUE) - self.age()).min(0.0),
-            size.ln() + shares - self.age() / crate::knob!("RANKAGE", 1.0),
-            0.0,
-            0.0,
-        ]
+        let shares = site + USER_SHARE_WEIGHT * part(held.cpus_of_user(self.owner));
+        [(OVERDUE - self.age()).min(0.0), size.ln() + shares - self.age(), 0.0, 0.0]
     }
 
     /// Where this line is the only queue: own users first, then whoever holds least, and then in turn.
@@ -78,7 +79,7 @@ impl Claimant<'_> {
 
     /// A second of its wait, against one of a new job's.
     fn urgency(&self) -> f64 {
-        (self.age().min(4.0 * crate::knob!("OVERDUE", OVERDUE)) / crate::knob!("AGEING", AGEING)).exp()
+        (self.age().min(4.0 * OVERDUE) / AGEING).exp()
     }
 
     /// How many of its jobs this host can expect, when any of the hosts that it has asked may be the one.
@@ -100,9 +101,7 @@ impl Claimant<'_> {
         let turns = |it: &Claimant| it.standing.expected.as_secs_f64() * it.likely_lanes();
         let seconds =
             line.filter(is_rival).map(turns).sum::<f64>() - turns(self) / f64::from(self.lanes.max(1));
-        Duration::from_secs_f64(
-            seconds.clamp(0.0, crate::knob!("OVERDUE", OVERDUE) * self.horizon.as_secs_f64()),
-        )
+        Duration::from_secs_f64(seconds.clamp(0.0, OVERDUE * self.horizon.as_secs_f64()))
     }
 
     /// Whether starting it would cost the wider jobs ahead more waiting than holding back costs itself.
@@ -123,13 +122,12 @@ impl Claimant<'_> {
             // What has been offered since the plan was made may soon be back, and is no reason to give up.
             let without = plan.likely_free(plan.free, wide.cpus, now);
             let with = plan.likely_free(idle, wide.cpus.saturating_add(self.cpus), now);
-            if with > without && without < crate::knob!("AGEING", AGEING) * self.horizon.as_secs_f64() {
+            if with > without && without < AGEING * self.horizon.as_secs_f64() {
                 let delay = run * (still_running(without) - still_running(with));
                 harm += delay * wide.urgency() * (wide.likely_lanes() * f64::from(wide.lanes)).sqrt();
                 longest = longest.max(without);
             }
         }
-        (harm * crate::knob!("SOFT", 0.75) > longest * self.urgency())
-            .then(|| Duration::from_secs_f64(longest))
+        (harm * HARM_WEIGHT > longest * self.urgency()).then(|| Duration::from_secs_f64(longest))
     }
 }

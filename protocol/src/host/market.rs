@@ -10,7 +10,8 @@ use crate::{
     time::Moment,
 };
 
-/// Further shapes from one origin are heard when it next repeats them.
+/// Past this, a new shape takes the place of one that has been answered, which is heard again when its
+/// origin repeats it.
 const WANTS_PER_ORIGIN_MAX: usize = 4096;
 
 #[derive(Default)]
@@ -45,6 +46,10 @@ impl Want {
     }
 }
 
+fn make_room(wants: &mut BTreeMap<ShapeId, Want>) -> bool {
+    wants.extract_if(.., |_, want| want.hold.is_none() && !want.request.wants_prospect).next().is_some()
+}
+
 impl Market {
     pub fn stir(&mut self) {
         self.stirred = true;
@@ -72,7 +77,7 @@ impl Market {
             want.fits.take_if(|_| want.request.needs != request.needs);
             request.wants_prospect |= want.request.wants_prospect;
             (want.request, want.heard) = (request, now);
-        } else if wants.len() < WANTS_PER_ORIGIN_MAX {
+        } else if wants.len() < WANTS_PER_ORIGIN_MAX || make_room(wants) {
             wants.insert(
                 request.shape,
                 Want { request, heard: now, last_served: now, fits: None, hold: None },

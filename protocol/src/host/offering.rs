@@ -6,10 +6,10 @@ use super::{
     Host,
     admission::ATTEMPTS_PER_ORIGIN_MAX,
     habits::HORIZON_MAX,
-    line::{Claimant, Rank},
+    line::{Claimant, FIRST, Rank},
     market::{Hold, Want},
     outlook::{Load, Outlook, Plan},
-    room::Rooms,
+    room::{QUEUE_DEPTH, Rooms},
     send,
 };
 use crate::{
@@ -27,6 +27,10 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(30);
 /// No start is promised sooner than this without an offer.
 const SOON: Duration = Duration::from_secs(30);
+
+/// How much of the line a request is weighed against, which keeps a pass linear.
+const WIDE_IN_VIEW: usize = 32;
+const RIVALS_IN_VIEW: usize = 256;
 
 /// One pass down the line.
 struct Round<'a> {
@@ -120,6 +124,7 @@ impl Host {
                 horizon,
             };
             let rank = match has_queue {
+                true if claimant.has_only_home() && round.has_room_for(want) => FIRST,
                 true => claimant.rank_by_size(&self.held, site_cpus),
                 false => claimant.rank_in_turn(&self.held, want.last_served),
             };
@@ -138,11 +143,24 @@ impl Host {
 impl<'a> Round<'a> {
     /// Most stirs free nothing that anybody could use, and need no line.
     fn may_have_answer(&self, want: &Want) -> bool {
-        let has_room =
-            |(share, grant): &(ShareName, Quantities)| self.rooms.idle_cpus(share) >= grant.get(CPUS);
-        want.request.wants_prospect
-            || want.request.queue_lanes > 0
-            || want.fits.iter().flatten().any(has_room)
+        want.request.wants_prospect || want.request.queue_lanes > 0 || self.has_room_for(want)
+    }
+
+    fn has_room_for(&self, want: &Want) -> bool {
+        want.fits.iter().flatten().any(|(share, grant)| self.rooms.idle_cpus(share) >= grant.get(CPUS))
+    }
+
+    /// A user's jobs that could yet go elsewhere do not flood the queue, however many shapes they have.
+    fn places_in_queue(&self, chance: &Chance, claimant: &Claimant) -> u64 {
+        let most = chance.share.total().get(CPUS).saturating_mul(QUEUE_DEPTH);
+        let fair =
+            most.saturating_sub(self.host.held.cpus_of_user(claimant.owner)) / chance.grant.get(CPUS).max(1);
+        let places = chance.lanes_within_limits.min(QUEUE_LANES_MAX.into());
+        match self.rooms.has_queue(chance.share) {
+            false => 0,
+            true if claimant.standing.by_arrival && !claimant.guest => places,
+            true => places.min(fair),
+        }
     }
 
     fn serve(&mut self, claimant: Claimant<'a>, want: &'a Want) -> Option<Answer> {
@@ -155,12 +173,11 @@ impl<'a> Round<'a> {
             let prospect = Prospect { obstacle: Some(Obstacle::Unavailable), ..Prospect::default() };
             return request.wants_prospect.then_some(Answer::Prospect(prospect));
         };
-        let (manager, has_queue) = (&self.host.managers[&share.name.manager], self.rooms.has_queue(share));
+        let manager = &self.host.managers[&share.name.manager];
         let (lanes, start) = match chance.lanes {
-            0 if has_queue => (
-                chance.lanes_within_limits.min(request.queue_lanes.min(QUEUE_LANES_MAX).into()),
-                Start::Queued,
-            ),
+            0 if request.queue_lanes > 0 => {
+                (self.places_in_queue(&chance, &claimant).min(request.queue_lanes.into()), Start::Queued)
+            }
             idle => (idle, Start::Now),
         };
         let lanes = lanes.min(request.lanes.into());
@@ -182,8 +199,10 @@ impl<'a> Round<'a> {
         if self.now.since(want.last_served) >= PATIENCE && chance.lanes_within_limits == 0 {
             self.rooms.keep_for(share, grant, guest);
         }
-        if !claimant.standing.is_queued && grant.get(CPUS) > self.rooms.idle_cpus(&share.name) {
-            self.too_wide.entry(&share.name).or_default().push(claimant);
+        let is_too_wide = grant.get(CPUS) > self.rooms.idle_cpus(&share.name);
+        if is_too_wide && !claimant.standing.is_queued && chance.lanes_within_limits > 0 {
+            let ahead = self.too_wide.entry(&share.name).or_default();
+            ahead.extend((ahead.len() < WIDE_IN_VIEW).then_some(claimant));
         }
         answer
     }
@@ -241,7 +260,11 @@ impl<'a> Round<'a> {
             None => Some(Duration::ZERO),
             // A plan knows only of CPUs, and of no lending cap.
             Some(Obstacle::Lent | Obstacle::Unavailable) => None,
-            Some(Obstacle::Busy) if manager.has_unplanned || self.rooms.lacks_more_than_cpus(share, grant) => None,
+            Some(Obstacle::Busy)
+                if manager.has_unplanned || self.rooms.lacks_more_than_cpus(share, grant) =>
+            {
+                None
+            }
             Some(_) => {
                 let plan = plan.unwrap_or_else(|| self.own_plan(share));
                 let start = plan.start_within(Load { cpus: grant.get(CPUS), time }, self.now);
@@ -249,7 +272,12 @@ impl<'a> Round<'a> {
             }
         };
         let fits_here = |want: &Want| want.fits.iter().flatten().any(|(name, _)| *name == share.name);
-        let line = self.line.iter().filter(|(_, want)| fits_here(want)).map(|(claimant, _)| claimant);
+        let line = self
+            .line
+            .iter()
+            .take(RIVALS_IN_VIEW)
+            .filter(|(_, want)| fits_here(want))
+            .map(|(claimant, _)| claimant);
         let total_cpus = share.total().get(CPUS);
         Prospect {
             obstacle,
@@ -261,11 +289,7 @@ impl<'a> Round<'a> {
             free_cpus,
             total_cpus,
             has_queue,
-            queue_lanes: if has_queue {
-                chance.lanes_within_limits.min(QUEUE_LANES_MAX.into()) as u32
-            } else {
-                0
-            },
+            queue_lanes: self.places_in_queue(chance, claimant) as u32,
             bypass_percent: manager.habits.bypass_percent(),
         }
     }

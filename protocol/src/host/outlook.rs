@@ -107,7 +107,7 @@ impl Plan {
         }
         let enough = self.releases.partition_point(|(_, freed)| *freed < cpus - idle);
         let at = self.releases.get(enough).map_or(NEVER, |(at, _)| *at);
-        (at - now.0.as_secs_f64()).max(0.0) * crate::knob!("USED_OF_LIMIT", USED_OF_LIMIT)
+        (at - now.0.as_secs_f64()).max(0.0) * USED_OF_LIMIT
     }
 
     /// When a job at the end of the queue would start, if every job ran to its limit.

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Where a batch system has a queue and all is lent, guests may have this many times its size in it.
-const QUEUE_DEPTH: u64 = 4;
+pub(super) const QUEUE_DEPTH: u64 = 4;
 
 /// What the attempts at a host hold, counted as they come and go.
 #[derive(Default)]

@@ -21,6 +21,9 @@ use crate::{
     time::Moment,
 };
 
+/// A queued job that has had CPUs to spare for this long waits for something else.
+const STARTS_WITHIN: Duration = Duration::from_secs(30);
+
 /// What the admin has decided for one batch system.
 #[derive(Clone, Debug)]
 pub struct ManagerPolicy {
@@ -131,8 +134,10 @@ pub(super) struct Manager {
     /// What the driver's last look included of gridmoot's, in each queue.
     pub seen: BTreeMap<Label, Seen>,
     pub plans: BTreeMap<Label, Plan>,
-    /// Whether the batch system holds some of ours for reasons that no plan knows of.
+    /// Whether the batch system holds jobs for reasons that no plan knows of, such as memory.
     pub has_unplanned: bool,
+    /// Set while the plan has queued jobs about to start.
+    pub starts_due: Option<Moment>,
     pub habits: Habits,
 }
 
@@ -153,7 +158,17 @@ impl Manager {
     pub fn new(policy: ManagerPolicy) -> Self {
         let capacity = Capacity::unknown(policy.name.clone());
         let (shares, lending, seen, plans, habits) = Default::default();
-        Self { policy, capacity, shares, lending, seen, plans, habits, has_unplanned: false }
+        Self {
+            policy,
+            capacity,
+            shares,
+            lending,
+            seen,
+            plans,
+            habits,
+            has_unplanned: false,
+            starts_due: None,
+        }
     }
 
     /// Returns whether more has changed than the load.
@@ -165,6 +180,7 @@ impl Manager {
     ) -> bool {
         // An outlook leaves out jobs that are held or at a limit. Ours among them must still count as taking room.
         let mut planned = BTreeMap::new();
+        let mut expects_starts = false;
         self.plans.clear();
         let outlooks = capacity.queues.iter().filter_map(|queue| queue.outlook.as_ref());
         let limits =
@@ -173,13 +189,15 @@ impl Manager {
         for queue in &mut capacity.queues {
             if let (Some(outlook), Some(idle)) = (queue.outlook.take(), &mut queue.idle) {
                 let plan = Plan::new(&outlook, idle.get(CPUS), now);
+                expects_starts |= plan.free < idle.get(CPUS);
                 idle.set(CPUS, plan.free);
                 planned.insert(queue.name.clone(), outlook.queued.iter().map(|load| load.cpus).sum::<u64>());
                 self.plans.insert(queue.name.clone(), plan);
             }
         }
         self.seen.clear();
-        self.has_unplanned = false;
+        self.starts_due = expects_starts.then(|| self.starts_due.unwrap_or(now + STARTS_WITHIN));
+        self.has_unplanned = self.starts_due.is_some_and(|due| due <= now);
         for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
         {
             let ours = &attempt.hosted.assignment;

@@ -1,13 +1,13 @@
 //! Which hosts hear of a shape.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
-use super::{Origin, Peer, demand::Shape};
+use super::{Origin, Peer, dealings::Dealings, demand::Shape};
 use crate::{
     ids::{ShapeId, SiteId},
     placement::Standing,
     resources::CPUS,
-    share,
+    share::{self, Health},
     spec::Permitted,
     step::Step,
     time::Moment,
@@ -66,10 +66,11 @@ impl Origin {
             able.retain(|(_, site)| !self.is_paused(shape, *site, now));
         }
         // A host that has been asked keeps its place against an equal, because the job has one in its line.
-        let is_asked = |site| shape.hosts.get(&site).is_some_and(|dealings| dealings.is_asked());
         able.sort_by_key(|&((lanes, cpus), site)| {
-            let has_offer = shape.hosts.get(&site).is_some_and(|dealings| dealings.offer.is_some());
-            std::cmp::Reverse((site == self.me, has_offer, lanes, is_asked(site), cpus, site))
+            let holds = |test: &dyn Fn(&Dealings) -> bool| shape.hosts.get(&site).is_some_and(test);
+            let (has_offer, is_willing) =
+                (holds(&|with| with.offer.is_some()), !holds(&|with| with.is_unwilling(now)));
+            Reverse((site == self.me, has_offer, is_willing, lanes, holds(&Dealings::is_asked), cpus, site))
         });
         let has_home = able.first().is_some_and(|(_, site)| *site == self.me);
         let most = if has_home { reach + 1 } else { reach.max(1) };
@@ -104,6 +105,10 @@ impl Origin {
             return None;
         }
         let fitting = share::fitting(peer.shares.iter().flatten(), &shape.needs, peer.member.id != self.me);
-        fitting.into_iter().map(|(share, grant)| (share.free.holds(&grant), share.total().get(CPUS))).max()
+        fitting
+            .into_iter()
+            .filter(|(share, _)| share.health == Health::Open)
+            .map(|(share, grant)| (share.free.holds(&grant), share.total().get(CPUS)))
+            .max()
     }
 }

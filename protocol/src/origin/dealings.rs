@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     message::{HOLD_FOR, KEEP_FOR, Offer, REFRESH_AFTER},
-    placement::Prospect,
+    placement::{Obstacle, Prospect},
     time::Moment,
 };
 
@@ -21,6 +21,7 @@ pub(super) struct Dealings {
     pub offer: Option<Tabled>,
     /// The places to ask for in its queue.
     pub queue_lanes: u32,
+    unwilling_until: Moment,
     fault: Option<Fault>,
 }
 
@@ -68,8 +69,21 @@ impl Dealings {
         }
     }
 
+    /// Whether nothing about it depends on the time for now.
+    pub fn is_settled(&self, now: Moment) -> bool {
+        let is_current = |told: &Told| told.good_until.is_some_and(|until| now < until);
+        self.offer.is_none() && self.fault.is_none() && self.told.as_ref().is_none_or(is_current)
+    }
+
+    /// Whether it has lately said that its idle CPUs are not to be had.
+    pub fn is_unwilling(&self, now: Moment) -> bool {
+        now < self.unwilling_until
+    }
+
     pub fn hear(&mut self, prospect: Prospect, now: Moment) {
         (self.asked, self.prospect) = (None, Some((prospect, now)));
+        let is_unwilling = matches!(prospect.obstacle, Some(Obstacle::Lent | Obstacle::Unavailable));
+        self.unwilling_until = if is_unwilling { now + BACK_OFF_MAX } else { now };
     }
 
     /// The next request ends the hold behind this offer.

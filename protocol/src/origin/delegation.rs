@@ -32,6 +32,7 @@ impl Origin {
             (self.delegation.strategy, self.delegation.shunned_until) = Default::default();
         }
         self.placement = placement;
+        self.demand.review_all();
         self.review(now);
     }
 

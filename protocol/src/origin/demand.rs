@@ -145,12 +145,26 @@ impl Demand {
         }
     }
 
-    /// Those that want nothing and have told nobody otherwise need no review.
     pub fn review_all(&mut self) {
-        let is_live = |shape: &Shape| {
-            shape.elements > 0 || !shape.parked.is_empty() || shape.hosts.values().any(Dealings::is_asked)
-        };
-        self.to_review.extend(self.shapes.iter().filter(|(_, shape)| is_live(shape)).map(|(id, _)| *id));
+        self.review_where(|_| true);
+    }
+
+    /// Leaves out the shapes that every host has answered, until those answers are old.
+    pub fn review_due(&mut self, now: Moment) {
+        self.review_where(|shape| {
+            let is_settled =
+                shape.is_asking() && shape.hosts.values().all(|dealings| dealings.is_settled(now));
+            !is_settled || shape.has_news || shape.consulted.is_some()
+        });
+    }
+
+    /// A shape that wants nothing, and has told nobody otherwise, needs no review.
+    fn review_where(&mut self, is_due: impl Fn(&Shape) -> bool) {
+        let due = self
+            .shapes
+            .iter()
+            .filter(|(_, shape)| (shape.wants_hosts() || shape.is_asking()) && is_due(shape));
+        self.to_review.extend(due.map(|(id, _)| *id));
     }
 
     pub fn ask_again(&mut self, host: SiteId) {
@@ -178,8 +192,18 @@ impl Shape {
         self.parked.iter().filter(move |(_, parked)| parked.state == state)
     }
 
+    /// The elements that wait, and the attempts that could come from another host's queue.
+    pub fn lanes_for(&self, host: SiteId) -> u64 {
+        self.elements
+            + self.parked_as(Parking::Claimable).filter(|(_, parked)| parked.host != host).count() as u64
+    }
+
     pub fn is_withdrawing(&self) -> bool {
         self.parked_as(Parking::Leaving).next().is_some()
+    }
+
+    fn is_asking(&self) -> bool {
+        self.hosts.values().any(Dealings::is_asked)
     }
 
     pub fn wants_hosts(&self) -> bool {
@@ -219,14 +243,13 @@ impl Shape {
         now: Moment,
         step: &mut Step,
     ) {
-        let claimable =
-            self.parked_as(Parking::Claimable).filter(|(_, parked)| parked.host != host).count() as u64;
+        let lanes = self.lanes_for(host);
         let (elements, hosts_asked, oldest) = (self.elements, self.hosts_asked, self.oldest());
         let Some(dealings) = (if wanted { Some(self.with(host)) } else { self.hosts.get_mut(&host) }) else {
             return;
         };
         let kept = dealings.offer.as_ref().filter(|tabled| tabled.kept > 0);
-        let lanes = elements + claimable + kept.map_or(0, |tabled| tabled.kept.into());
+        let lanes = lanes + kept.map_or(0, |tabled| tabled.kept.into());
         let lanes = if wanted { lanes.min(LANES_MAX) as u32 } else { 0 };
         let terms = Terms {
             lanes,

@@ -287,7 +287,7 @@ impl Origin {
                 );
             }
         }
-        self.demand.review_all();
+        self.demand.review_due(now.moment);
     }
 
     pub(crate) fn linked(&mut self, host: SiteId, now: Now, step: &mut Step) {

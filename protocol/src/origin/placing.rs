@@ -70,9 +70,8 @@ impl Origin {
         }
         let shape = self.demand.get(id).expect("the caller found it");
         let awaits = |within| {
-            shortlist
-                .iter()
-                .any(|host| shape.hosts.get(host).is_none_or(|with| with.is_awaited(within, now.moment)))
+            let mut asked = shortlist.iter().filter(|host| shape.lanes_for(**host) > 0);
+            asked.any(|host| shape.hosts.get(host).is_none_or(|with| with.is_awaited(within, now.moment)))
         };
         if !shape.has_news {
             return;

@@ -14,7 +14,7 @@ use crate::{
     message::Progress,
     outcome::{ElementResult, Ending, Span, brief},
     signed::Signed,
-    spec::Spec,
+    spec::{Spec, TIME_SECONDS_MAX},
     time::Timestamp,
     workflow::Workflow,
 };
@@ -157,7 +157,8 @@ impl JobRecord {
             }
         }
         *self.ran_at.entry(host).or_default() += 1;
-        self.wall = self.wall.saturating_add(result.usage.wall);
+        // A job under its own account can write this figure.
+        self.wall = self.wall.saturating_add(result.usage.wall.min(Duration::from_secs(TIME_SECONDS_MAX)));
         if let Some(remark) = &result.remark {
             self.remark(remark.clone());
         }

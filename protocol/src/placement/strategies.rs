@@ -67,7 +67,7 @@ impl LateBinding {
     const START_BELIEVED: f64 = 1.1;
     /// Between these shares of work that bypasses gridmoot, patience falls to none: such a batch
     /// system's room goes to those in its queue.
-    const BYPASS_PERCENT: (f64, f64) = (70.0, 85.0);
+    const BYPASS_PERCENT: (f64, f64) = (64.0, 76.0);
     /// This much more transfer time outweighs a fit that is tighter by a factor of e.
     const TRANSFER_SECONDS: f64 = 10.0;
     /// Above the cost of any offer.
@@ -83,29 +83,23 @@ impl Policy for LateBinding {
             _ if self.takes_at_once(jobs, bid) => -2.0,
             _ if bid.prospect.fills_a_gap => -1.0 + delay(bid) / Self::TRANSFER_SECONDS,
             _ => {
-                (free_cpus as f64).ln_1p()
-                    + crate::knob!("CAPW", 1.0) * (total_cpus as f64).ln_1p()
-                    + delay(bid) / Self::TRANSFER_SECONDS
+                (free_cpus as f64).ln_1p() + (total_cpus as f64).ln_1p() + delay(bid) / Self::TRANSFER_SECONDS
             }
         }
     }
 
     fn takes_at_once(&self, jobs: &Situation, bid: &Bid) -> bool {
-        let is_small =
-            jobs.expected.as_secs_f64() * (jobs.cpus as f64) < crate::knob!("STAYS_BELOW", Self::STAYS_BELOW);
+        let is_small = jobs.expected.as_secs_f64() * (jobs.cpus as f64) < Self::STAYS_BELOW;
         bid.is_home && (is_small || !bid.prospect.has_queue)
     }
 
     fn joins_queue_after(&self, best: &Prospect) -> Duration {
         let Some(start) = best.start_within else { return Duration::ZERO };
         let horizon = best.horizon.min(UNKNOWN_START);
-        let start = start
-            .min(horizon.mul_f64(crate::knob!("START_BELIEVED", Self::START_BELIEVED)))
-            .saturating_add(best.rivals);
-        let (low, high) =
-            (crate::knob!("LOW", Self::BYPASS_PERCENT.0), crate::knob!("HIGH", Self::BYPASS_PERCENT.1));
+        let start = start.min(horizon.mul_f64(Self::START_BELIEVED)).saturating_add(best.rivals);
+        let (low, high) = Self::BYPASS_PERCENT;
         let patience = ((high - f64::from(best.bypass_percent)) / (high - low)).clamp(0.0, 1.0);
-        horizon.mul_f64(crate::knob!("DEADLINE", Self::DEADLINE)).saturating_sub(start).mul_f64(patience)
+        horizon.mul_f64(Self::DEADLINE).saturating_sub(start).mul_f64(patience)
     }
 
     fn moves_queued(&self) -> bool {

@@ -32,7 +32,8 @@ impl World {
             elements: self.rng.u32(1..=4),
             cpus: 1,
             each_takes: Duration::ZERO,
-            time_seconds: None, only_at: vec![site],
+            time_seconds: None,
+            only_at: vec![site],
             lease_seconds: None,
             workflow: Default::default(),
         };

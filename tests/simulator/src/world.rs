@@ -256,6 +256,11 @@ impl World {
             .collect()
     }
 
+    /// Of its first attempt.
+    pub fn host_of(&self, job: JobId) -> usize {
+        self.number_of(self.view(job).expect("it is on record").attempts[0].host)
+    }
+
     pub fn totals(&self) -> Totals {
         self.audit.totals.clone()
     }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use gridmoot_protocol::{ids::JobId, origin::JobState, placement::Strategy};
 use gridmoot_simulator::{JobPlan, SitePlan, World};
 
-const SUBMITS: SitePlan = SitePlan { cpus: 0, lend_percent: 0, queues: false, lists_jobs: false, pool_accounts: 0 };
-const CLUSTER: SitePlan = SitePlan { cpus: 2, lend_percent: 100, queues: true, lists_jobs: false, pool_accounts: 0 };
+const SUBMITS: SitePlan =
+    SitePlan { cpus: 0, lend_percent: 0, queues: false, lists_jobs: false, pool_accounts: 0 };
+const CLUSTER: SitePlan =
+    SitePlan { cpus: 2, lend_percent: 100, queues: true, lists_jobs: false, pool_accounts: 0 };
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -200,7 +202,8 @@ fn a_stream_of_narrow_jobs_does_not_starve_a_wide_one() {
 #[test]
 fn a_host_divides_itself_evenly_between_guests_however_many_shapes_they_ask_for() {
     let mut world = world(&[SUBMITS, MACHINE, SUBMITS]);
-    let many = Vec::from_iter((30..36).map(|takes| world.submit(0, &JobPlan { elements: 50, ..limited(takes) })));
+    let many =
+        Vec::from_iter((30..36).map(|takes| world.submit(0, &JobPlan { elements: 50, ..limited(takes) })));
     world.run_for(seconds(5));
     let few = world.submit(2, &JobPlan { elements: 50, ..limited(30) });
     world.run_for(seconds(100));
@@ -215,10 +218,38 @@ fn a_broker_decides_until_it_falls_silent() {
     world.occupy(0, 2);
     world.run_for(seconds(3));
     let brokered = world.submit(0, &job(1));
-    assert_eq!((state_after(&mut world, 8, brokered), world.starts(brokered)), (JobState::Succeeded, vec![vec![1]]));
+    assert_eq!(
+        (state_after(&mut world, 8, brokered), world.starts(brokered)),
+        (JobState::Succeeded, vec![vec![1]])
+    );
     world.crash(2);
     let own = world.submit(0, &job(1));
     assert_eq!(state_after(&mut world, 30, own), JobState::Queued);
     world.occupy(0, 0);
     assert_eq!((state_after(&mut world, 8, own), world.starts(own)), (JobState::Succeeded, vec![vec![0]]));
+}
+
+#[test]
+fn a_job_in_one_queue_moves_while_that_host_still_answers() {
+    let mut world = world(&[SUBMITS, LISTED, LISTED]);
+    [1, 2].into_iter().for_each(|site| world.occupy(site, 4));
+    world.run_for(seconds(3));
+    let id = world.submit(0, &limited(5));
+    assert_eq!(state_after(&mut world, 5, id), JobState::Queued);
+    let queued_at = world.host_of(id);
+    world.occupy(3 - queued_at, 0);
+    assert_eq!(
+        (state_after(&mut world, 20, id), world.starts(id)),
+        (JobState::Succeeded, vec![vec![3 - queued_at]])
+    );
+}
+
+#[test]
+fn an_own_job_with_nowhere_else_to_go_passes_smaller_guests() {
+    let mut world = world(&[SUBMITS, LISTED]);
+    world.submit(0, &JobPlan { cpus: 4, time_seconds: Some(36_000), ..job(100) });
+    world.run_for(seconds(5));
+    world.submit(0, &JobPlan { user: "bo", elements: 20, ..limited(20) });
+    let own = world.submit(1, &JobPlan { cpus: 4, ..limited(900) });
+    assert_eq!(state_after(&mut world, 130, own), JobState::Running);
 }
