@@ -136,7 +136,7 @@ pub(super) struct Manager {
     pub plans: BTreeMap<Label, Plan>,
     /// Whether the batch system holds jobs for reasons that no plan knows of, such as memory.
     pub has_unplanned: bool,
-    /// Set while the plan has queued jobs about to start.
+    /// Set while there are queued jobs that the plan does not keep waiting.
     pub starts_due: Option<Moment>,
     pub habits: Habits,
 }
@@ -196,8 +196,6 @@ impl Manager {
             }
         }
         self.seen.clear();
-        self.starts_due = expects_starts.then(|| self.starts_due.unwrap_or(now + STARTS_WITHIN));
-        self.has_unplanned = self.starts_due.is_some_and(|due| due <= now);
         for attempt in attempts.filter(|attempt| attempt.hosted.assignment.share.manager == capacity.manager)
         {
             let ours = &attempt.hosted.assignment;
@@ -205,7 +203,7 @@ impl Manager {
             let progress = match (attempt.in_batch_system(), planned.get_mut(&ours.share.queue)) {
                 (Some(Progress::Queued), Some(left)) => {
                     let is_planned = claim(left).is_some();
-                    self.has_unplanned |= !is_planned;
+                    expects_starts |= !is_planned;
                     is_planned.then_some(Progress::Queued)
                 }
                 // Its CPUs are idle already, whoever has them next.
@@ -224,6 +222,8 @@ impl Manager {
             }
             attempt.seen_as = progress;
         }
+        self.starts_due = expects_starts.then(|| self.starts_due.unwrap_or(now + STARTS_WITHIN));
+        self.has_unplanned = self.starts_due.is_some_and(|due| due <= now);
         if let Some(idle) = &capacity.idle {
             let ours = self.seen.values().map(|seen| seen.running.get(CPUS)).sum();
             self.habits.note(

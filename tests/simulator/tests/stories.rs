@@ -174,8 +174,12 @@ fn where_all_jobs_are_brokered_they_wait_at_the_origin_and_small_ones_go_first()
     world.run_for(seconds(5));
     let [long, short] = [900, 20].map(|takes| world.submit(0, &JobPlan { cpus: 4, ..limited(takes) }));
     assert_eq!([long, short].map(|id| state_after(&mut world, 20, id)), [JobState::Waiting; 2]);
-    assert_eq!(state_after(&mut world, 150, short), JobState::Succeeded);
-    assert_eq!(state_after(&mut world, 0, long), JobState::Running);
+    let are_waiting =
+        |world: &World| [long, short].map(|id| world.view(id).unwrap().state() == JobState::Waiting);
+    while are_waiting(&world) == [true; 2] {
+        world.run_for(Duration::from_millis(1));
+    }
+    assert_eq!(are_waiting(&world), [true, false]);
 }
 
 #[test]
