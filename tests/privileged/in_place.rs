@@ -148,6 +148,10 @@ fn options_override_a_windows_script_and_a_signal_is_no_failure_to_start() {
     );
     let ran = Ran::of(home.command(BIN, "run --env B=2 --memory 300M job.sh").env("OTHER", "x")).exits(137);
     assert_eq!(ran.stdout, "1 2 2 150 home\n");
+
+    home.site.write("job.sh", "#!/bin/sh\n#SBATCH -J path\necho $PATH");
+    assert_eq!(home.cli("run --env PATH=/nowhere job.sh").ok(), "/nowhere");
+    Ran::of(home.command(BIN, "run job.sh").env("SBATCH_ARRAY_INX", "1-2")).complains(&["use --array"]);
 }
 
 #[test]
@@ -159,6 +163,8 @@ fn a_user_cannot_have_the_node_track_or_cancel_anothers_job() {
     home.write("job.sh", "-o /dev/null", "", &bed.hold_at("go"));
     let theirs = Ran::of(&mut home.command(SYS, "submit job.sh")).ok();
     let number = home.site.await_state(&theirs, "running")["batch"]["job"]["number"].clone();
+
+    home.site.cli(&format!("logs {theirs}")).complains(&["read with your rights"]);
 
     let claim = format!("[ $(id -un) = bin ] && echo {number}");
     home.cluster.wrap("sbatch", &claim);
@@ -201,7 +207,7 @@ fn local_starts_a_script_as_its_owner_or_says_why_not() {
         let bed = Bed::default();
         let accounts = Accounts::make(&bed, 1);
         let user = nix::unistd::User::from_name(&accounts.names[0]).unwrap().unwrap();
-        let home = bed.site("home").slots(1).account(node).start();
+        let home = bed.site("home").slots(1).manager_setting("gpus = 1").account(node).start();
         chown(&home.work, Some(user.uid.as_raw()), None).unwrap();
         home.write("job.sh", format!("#!/bin/sh\n#SBATCH -o log\nid -un; ls {}/store", home.dir.display()));
         let run = |uid: u32, gid: u32| Ran::of(home.command("run job.sh").uid(uid).gid(gid));
@@ -209,6 +215,9 @@ fn local_starts_a_script_as_its_owner_or_says_why_not() {
         let ran = run(user.uid.as_raw(), user.gid.as_raw()).exits(2);
         assert!(ran.stdout.starts_with(&user.name) && ran.stdout.contains("Permission denied"), "{ran:?}");
         assert_eq!(home.work.join("log").metadata().unwrap().uid(), user.uid.as_raw());
+        let mut with_gpu = home.command("run --gpus 1 job.sh");
+        Ran::of(with_gpu.uid(user.uid.as_raw()).gid(user.gid.as_raw()))
+            .complains(&["its GPUs", "--anywhere"]);
         if node == DAEMON {
             run(BIN, BIN).complains(&["cannot act as bin", "sudoers", "--anywhere"]);
             run(0, 0).complains(&["the node is not root", "--anywhere"]);

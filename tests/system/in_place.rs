@@ -78,3 +78,30 @@ fn a_limit_on_each_nodes_tasks_needs_no_number_of_nodes() {
     home.write("job.sh", "#!/bin/sh\n#SBATCH --ntasks-per-node=2 -n 3\ntrue");
     home.cli("run --anywhere job.sh").complains(&["one machine, and this one needs 2"]);
 }
+
+#[test]
+fn an_array_from_an_option_numbers_only_the_schedulers_own_logs() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).start();
+    for (directives, pattern) in [
+        ("#PBS -N own -j oe", "own.o*.[12]"),
+        ("#SBATCH -J own", "slurm-*_[12].out"),
+        ("#$ -j y -o named.$JOB_ID", "named.*"),
+    ] {
+        home.write("job.sh", format!("#!/bin/sh\n{directives}\necho $GRIDMOOT_ARRAY_INDEX"));
+        home.cli("run --array 1-2 job.sh").ok();
+        home.write("show.sh", format!("#!/bin/sh\nls {pattern} | wc -l; sort {pattern}"));
+        let files = if pattern == "named.*" { 1 } else { 2 };
+        assert_eq!(home.cli("run show.sh").ok(), format!("{files}\n1\n2"), "{directives}");
+    }
+}
+
+#[test]
+fn qsubs_paths_may_start_at_the_home_directory() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).start();
+    home.write("me/run/table", "rows\n");
+    home.write("job.sge", "#!/bin/sh\n#$ -wd $HOME/run -o ~/out -e ${HOME}/err\ncat table; echo oh >&2");
+    Ran::of(home.command("run job.sge").env("HOME", home.work.join("me"))).ok();
+    assert_eq!([home.read("me/out"), home.read("me/err")], ["rows\n", "oh\n"]);
+}

@@ -48,6 +48,15 @@ fn a_job_waits_for_the_site_with_its_modules_and_has_them_loaded() {
 }
 
 #[test]
+fn a_script_in_place_that_inherits_no_module_system_has_the_sites() {
+    let bed = Bed::default();
+    let home = bed.site("home").slots(1).manager_setting(&module_system(&bed, &["GCC/12.2.0"])).start();
+    home.write("setup", "module load GCC/12.2.0\n");
+    home.write("job.sh", "#!/bin/bash\n#SBATCH --export=NONE\nsource setup\necho $LOADED\n");
+    assert_eq!(home.cli("run job.sh").ok(), "+GCC/12.2.0");
+}
+
+#[test]
 fn with_no_module_system_a_script_loads_what_its_job_names_and_dies_of_anything_else() {
     let bed = Bed::default();
     let home =

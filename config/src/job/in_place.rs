@@ -12,6 +12,8 @@ pub struct AtHome {
     pub held: bool,
     /// Whether it inherits all its submitter's variables, if its directives say.
     pub inherits_all: Option<bool>,
+    /// Whether the scheduler chooses the name of the output log, and of the error log.
+    pub default_logs: [bool; 2],
     /// Grid Engine's parallel environment.
     pub parallel_environment: Option<String>,
 }

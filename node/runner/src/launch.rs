@@ -91,7 +91,7 @@ impl Place<'_> {
             let own = in_place.and_then(|place| place.path.as_ref()).filter(unchanged);
             launch.command.extend(script.interpreter.iter().chain([own.unwrap_or(&path)]).cloned());
             let (software, named) = (&self.plan.software, &self.spec.part().requirements);
-            // In place, a script has its owner's own `module`.
+            // In place, a script has its owner's own `module`, or else the site's.
             if in_place.is_none() {
                 launch.files.extend(software.stand_ins(named, self.scratch, &mut launch.env));
             }

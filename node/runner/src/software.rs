@@ -30,7 +30,7 @@ const STAND_IN: &str = include_str!("software/module");
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Software {
-    /// Only for a job that names software, at a host that has a module system.
+    /// At a host that has a module system, for a job that names software or that inherits none in place.
     pub modules: Option<Modules>,
     /// The path of each data set, under the name of its variable.
     pub data: BTreeMap<String, String>,

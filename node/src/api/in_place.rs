@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
+use gridmoot_config::site::{Driver, Manager};
 use gridmoot_protocol::{
     ids::{Label, ShareChoice},
     origin::{BatchJob, JobState, JobView, Tracked},
+    resources::GPUS,
     script::{InPlace, Scheduler},
     share::Isolation,
     spec::Spec,
@@ -155,6 +157,24 @@ pub async fn terms(
     let InPlaceRequest { working_directory, path, environment, appends } = place;
     let umask = request.umask.unwrap_or(0o077) & 0o777;
     Ok(InPlace { submit_directory, working_directory, path, environment, umask, appends, as_node })
+}
+
+/// `local` hands out GPUs by lock files, which are shut to other accounts so that none can hold them all.
+pub fn check_gpus(node: &Node, spec: &Spec) -> Result<(), ApiError> {
+    let part = spec.part();
+    if spec.in_place().is_none_or(|place| place.as_node) || part.resources.quantities.get(GPUS) == 0 {
+        return Ok(());
+    }
+    let settings = node.settings();
+    let is_chosen = |it: &&Manager| part.share.manager.as_ref().is_none_or(|name| *name == it.name);
+    let locks_gpus = |it: &&Manager| matches!(&it.driver, Driver::Local(local) if local.resources.quantities.get(GPUS) > 0);
+    let Some(manager) = settings.managers.iter().filter(is_chosen).find(locks_gpus) else { return Ok(()) };
+    let message = format!(
+        "the script would run in place as {}, and the manager {} gives its GPUs only to jobs under the node's own \
+         account. Let the script travel with --input or --anywhere, or choose another manager with --queue @MANAGER",
+        spec.owner.name, manager.name
+    );
+    Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message))
 }
 
 async fn act_as(node: &Arc<Node>, caller: &Caller) -> anyhow::Result<()> {

@@ -319,6 +319,7 @@ pub async fn spec(
         spec.permitted.only = [node.identity.me.id].into();
     }
     spec.validate().map_err(ApiError::invalid)?;
+    in_place::check_gpus(node, &spec)?;
     Ok(spec)
 }
 

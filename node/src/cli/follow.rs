@@ -139,7 +139,7 @@ pub async fn cancel(
     let mut statuses =
         each(jobs, async |job| client.post(&format!("jobs/{job}/cancel"), &selection).await).await;
     for status in &statuses {
-        in_place::cancel(client, status, indices.as_ref()).await;
+        in_place::cancel(status, indices.as_ref()).await;
     }
     let deadline = tokio::time::Instant::now() + CANCEL_SHOWN_WITHIN;
     for status in &mut statuses {

@@ -48,6 +48,10 @@ pub fn is_own(client: &Client, job: &JobStatus) -> bool {
     if client.is_remote() && here.is_some() && here == job.directory.as_ref().map(PathBuf::from) {
         return true;
     }
+    is_of_this_account(job)
+}
+
+pub fn is_of_this_account(job: &JobStatus) -> bool {
     let me = crate::api::account_name(nix::unistd::geteuid().as_raw());
     me.is_ok_and(|me| job.owner.rsplit_once('@').is_some_and(|(name, _)| name == me.as_str()))
 }

@@ -158,7 +158,7 @@ pub async fn run(
             sent = patiently(async || client.post::<JobStatus>(&path, &Selection::default()).await) => sent?,
             _ = interrupts.recv() => bail!("job {0} is not cancelled: run `gridmoot cancel {0}` when the node is back", status.id),
         };
-        in_place::cancel(&client, &status, None).await;
+        in_place::cancel(&status, None).await;
         interrupts.recv().await;
         Ok(130)
     };

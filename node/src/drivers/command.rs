@@ -187,6 +187,11 @@ impl Failure {
         phrases.iter().any(|phrase| self.complaint.contains(phrase))
     }
 
+    /// How many lines it complained in.
+    pub fn complaints(&self) -> usize {
+        self.complaint.lines().filter(|line| !line.trim().is_empty()).count()
+    }
+
     /// What it printed, if it ended by itself and every line of its complaint has one of these.
     pub fn excuse(self, phrases: &[&str]) -> Result<String, Self> {
         let is_harmless = |line: &str| phrases.iter().any(|phrase| line.contains(phrase));

@@ -97,8 +97,12 @@ impl Manager {
         let setup = self.setup();
         let expose = setup.settings.share(&assignment.share.queue).expose.clone();
         let mut confinement = Confinement { expose, hide: setup.hidden.clone() };
-        let wanted = assignment.spec.peek().map(|spec| spec.needs().requirements).unwrap_or_default();
-        let software = setup.stock(&assignment.share.queue).supply(&wanted, &mut confinement);
+        let spec = assignment.spec.peek().ok();
+        let wanted = spec.as_ref().map(|spec| spec.needs().requirements).unwrap_or_default();
+        // In place it may load modules that its text does not show, and a missing `module` stops no script.
+        let place = spec.as_ref().and_then(|spec| spec.in_place());
+        let lacks_modules = place.is_some_and(|place| !place.environment.contains_key("MODULESHOME"));
+        let software = setup.stock(&assignment.share.queue).supply(&wanted, lacks_modules, &mut confinement);
         Plan {
             assignment,
             site,

@@ -98,7 +98,36 @@ pub(super) struct Watch {
     missing: (IndexSet, Moment),
     /// Elements that a mishap had ended at the last look, and that the batch system may requeue.
     struck: IndexSet,
+    unasked_array: UnaskedArray,
     pub note: Option<String>,
+}
+
+/// The elements of a plain job that the batch system has made an array, as a `-t` in `.sge_request` does.
+/// One look need not show them all: the queue forgets the first, and the history is late with the last.
+#[derive(Default)]
+struct UnaskedArray {
+    unended: IndexSet,
+    failures: BTreeMap<u32, (Ending, Duration)>,
+}
+
+impl UnaskedArray {
+    fn take_in<'a>(&mut self, sightings: impl Iterator<Item = &'a Sighting>) {
+        let mut live = IndexSet::default();
+        for (indices, seen) in sightings.filter_map(|it| Some((it.indices.as_ref()?, &it.seen))) {
+            let Seen::Ended { ending, wall } = seen else {
+                live.add(indices);
+                continue;
+            };
+            self.unended.remove(indices);
+            let Some(first) = indices.first() else { continue };
+            if ending.is_success() {
+                self.failures.remove(&first);
+            } else {
+                self.failures.insert(first, (ending.clone(), *wall));
+            }
+        }
+        self.unended.add(&live);
+    }
 }
 
 impl Watch {
@@ -112,6 +141,7 @@ impl Watch {
             keeps_whereabouts: pieces.any(|piece| matches!(piece, Piece::Host | Piece::ElementId)),
             missing: Default::default(),
             struck: IndexSet::default(),
+            unasked_array: UnaskedArray::default(),
             note: None,
         }
     }
@@ -241,13 +271,22 @@ impl Origin {
                 ended.extend(indices.without(&live).iter().map(|index| (index, (ending.clone(), *wall))));
             }
         }
+        let mut missing = tracked.unsighted(sightings);
+        if !tracked.is_array {
+            let array = &mut watch.unasked_array;
+            array.take_in(tracked.owners(sightings));
+            if let Some(failure) = array.failures.values().next() {
+                ended.values_mut().for_each(|ending| ending.clone_from(failure));
+            } else if !array.unended.is_empty() {
+                missing.add(&std::mem::take(&mut ended).into_keys().collect());
+            }
+        }
         let struck = ended.iter().filter(|(_, (ending, _))| ending.is_mishap() && job.lease.is_some());
         let struck: IndexSet = struck.map(|(index, _)| *index).collect();
         let unconfirmed = struck.without(&std::mem::replace(&mut watch.struck, struck.clone()));
         ended.retain(|index, _| !unconfirmed.contains(*index));
 
         // Batch systems keep no record of an element that is cancelled while it waits.
-        let missing = tracked.unsighted(sightings);
         let removed = if tracked.is_rest_cancelled(sightings) { &missing } else { &tracked.cancel };
         let removed = missing.intersection(removed);
         let lost = watch.miss(missing.without(&removed), look.patience, now.moment);
@@ -292,4 +331,26 @@ fn note(tracked: &Tracked, look: &Look) -> Option<String> {
         Seen::Queued { reason } => reason.clone(),
         _ => None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tracked_plain_job_that_is_an_array_keeps_its_failures_and_awaits_every_element() {
+        let sighting = |indices: &str, seen| Sighting {
+            user: "ada".to_owned(),
+            indices: indices.parse().ok(),
+            seen,
+            whereabouts: None,
+        };
+        let exited = |code| Seen::Ended { ending: Ending::Exited(code), wall: Duration::ZERO };
+        let mut array = UnaskedArray::default();
+        array.take_in([sighting("1", exited(7)), sighting("2-3", Seen::Running)].iter());
+        // The second was requeued, and then succeeded.
+        array.take_in([sighting("2", exited(1)), sighting("2", exited(0))].iter());
+        assert_eq!(array.failures, [(1, (Ending::Exited(7), Duration::ZERO))].into());
+        assert_eq!(array.unended.to_string(), "3");
+    }
 }

@@ -62,6 +62,7 @@ pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
     reading.default_qsub_logs();
     if joins_error {
         reading.job.streams.output = reading.job.streams.error.clone();
+        reading.job.at_home.default_logs[0] = reading.job.at_home.default_logs[1];
     }
     Ok(())
 }

@@ -74,8 +74,10 @@ impl Reading<'_> {
         let element = [Piece::JobId, Piece::Text(".".to_owned()), Piece::Index(0)];
         let ending = if self.job.array.is_some() { &element } else { &element[..1] };
         let streams = &mut self.job.streams;
-        for (log, letter) in [(&mut streams.output, ".o"), (&mut streams.error, ".e")] {
+        let logs = [(&mut streams.output, ".o"), (&mut streams.error, ".e")];
+        for ((log, letter), is_default) in logs.into_iter().zip(&mut self.job.at_home.default_logs) {
             let directory = log.take_if(|log| log.to_string().ends_with('/')).unwrap_or_default();
+            *is_default = log.is_none();
             let name = [Piece::JobName, Piece::Text(letter.to_owned())];
             log.get_or_insert_with(|| {
                 directory.pieces().iter().chain(&name).chain(ending).cloned().collect()

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use gridmoot_config::job::JobFile;
 use gridmoot_protocol::{index_set::IndexSet, outcome::Ending, pattern::Facts};
 use indicatif::ProgressBar;
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::depends_on_the_start;
 use crate::{
     api::types::{BatchStatus, JobState, JobStatus, Stream},
-    cli::{client::Client, follow, logs::show, terminal},
+    cli::{client::Client, follow, logs::show, outputs, terminal},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -43,6 +43,13 @@ pub async fn print(
     json: bool,
     bar: &ProgressBar,
 ) -> anyhow::Result<()> {
+    ensure!(
+        outputs::is_of_this_account(job),
+        "job {} ran in place, and its logs are files that {} has named, which would be read with your rights: \
+         run `gridmoot logs` as that user",
+        job.id,
+        job.owner
+    );
     let all: IndexSet = job.array.as_deref().unwrap_or("0").parse()?;
     let wanted = indices.map_or(all.clone(), |indices| indices.intersection(&all));
     let (news, statuses) = watch::channel(job.clone());

@@ -80,6 +80,8 @@ impl Script {
             "a script with a home-only directive runs in place, and so takes no inputs from a parent: use --after"
         );
         lowering::pass_on_exported(&mut self.job);
+        expand_home(&mut self.job)?;
+        number_default_logs(&mut self.job);
         let (start, job) = (self.working_directory(), &mut self.job);
         // Its files are where it reads and writes them.
         (job.inputs, job.outputs) = Default::default();
@@ -150,6 +152,40 @@ impl Script {
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         own.filter(|(name, _)| name != "GRIDMOOT_TOKEN" && (all || LOGIN_VARIABLES.contains(&name.as_str())))
             .collect()
+    }
+}
+
+/// Slurm takes these literally.
+fn expand_home(job: &mut JobFile) -> anyhow::Result<()> {
+    if !matches!(job.dialect, Dialect::GridEngine | Dialect::Pbs) {
+        return Ok(());
+    }
+    let expanded = |path: String| {
+        let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        if !["~", "$HOME", "${HOME}"].contains(&first) {
+            return Ok(path);
+        }
+        let home = std::env::home_dir().and_then(|home| home.into_os_string().into_string().ok());
+        anyhow::Ok(home.with_context(|| format!("{path} needs your home directory: set HOME"))? + rest)
+    };
+    job.at_home.directory = job.at_home.directory.take().map(expanded).transpose()?;
+    let streams = &mut job.streams;
+    for file in [&mut streams.input, &mut streams.output, &mut streams.error].into_iter().flatten() {
+        *file = expanded(file.to_string())?.into();
+    }
+    Ok(())
+}
+
+/// A scheduler puts the index in its own names for logs, and the array may have come from an option.
+fn number_default_logs(job: &mut JobFile) {
+    let logs = [&mut job.streams.output, &mut job.streams.error].into_iter().zip(job.at_home.default_logs);
+    for log in logs.filter_map(|(log, is_default)| log.as_mut().filter(|_| is_default && job.array.is_some()))
+    {
+        if job.dialect == Dialect::Slurm {
+            *log = "slurm-{job}_{index}.out".to_owned().into();
+        } else if log.pieces().last() == Some(&Piece::JobId) {
+            *log = format!("{log}.{{index}}").into();
+        }
     }
 }
 

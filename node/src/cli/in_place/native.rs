@@ -3,10 +3,16 @@
 //! The job is submitted held, then journalled, and only then released and acknowledged. So whatever
 //! crashes, nothing runs that the node does not know, and a repeated key never makes a second start.
 
-use std::{ffi::OsStr, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use gridmoot_protocol::{index_set::IndexSet, origin::BatchJob, script::Scheduler};
+use nix::unistd::{AccessFlags, access};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -71,9 +77,10 @@ fn is_unsent(error: &anyhow::Error) -> bool {
 
 /// Takes the caller's own job out of the batch system, which a node without privilege cannot do. The
 /// node has the order already, and says if the job stays.
-pub async fn cancel(client: &Client, job: &JobStatus, indices: Option<&IndexSet>) {
+pub async fn cancel(job: &JobStatus, indices: Option<&IndexSet>) {
     // Another user's job has a number that is only that user's word.
-    if let Some(batch) = job.batch.as_ref().filter(|_| !job.state.is_final() && outputs::is_own(client, job))
+    if let Some(batch) =
+        job.batch.as_ref().filter(|_| !job.state.is_final() && outputs::is_of_this_account(job))
     {
         let _ = run(&tracking::removal(batch.scheduler, &batch.job, job.array.is_some(), indices)).await;
     }
@@ -87,14 +94,20 @@ async fn submit_held(script: &Script, handover: &Handover) -> anyhow::Result<Bat
     let (scheduler, scratch) = (scheduler(script)?, tempfile::tempdir()?);
     let Call { program, arguments, .. } = options::submission(script, handover)?;
     let file = file_to_submit(script, scheduler, scratch.path().to_owned())?;
-    let mut command = Command::new(&program);
-    command.args(arguments).arg(file).args(&script.job.command).envs(options::variables(script, handover));
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn().with_context(|| {
+    let cannot_run = || {
         format!(
             "the script runs in place through your own {program}, which cannot be run. Put it on your PATH, \
              or let the script travel with --input or --anywhere"
         )
-    })?;
+    };
+    let mut command = Command::new(on_own_path(&program).with_context(cannot_run)?);
+    command.args(arguments).arg(file).args(&script.job.command).envs(options::variables(script, handover));
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(cannot_run)?;
     let (mut lines, mut printed) =
         (BufReader::new(child.stdout.take().expect("a pipe")).lines(), String::new());
     let mut accepted = None;
@@ -118,6 +131,14 @@ async fn submit_held(script: &Script, handover: &Handover) -> anyhow::Result<Bat
     let Some((number, cluster)) = accepted else { bail!("{program} printed no job id: {printed:?}") };
     let job = BatchJob { manager: handover.manager.clone(), number, cluster, earlier_log_bytes: [0; 2] };
     Ok(BatchJob { earlier_log_bytes: logs::sizes_before(&script.job, number), ..job })
+}
+
+/// The command's environment has the job's variables, and a `PATH` among them must not choose the program.
+fn on_own_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    let mut files =
+        std::env::split_paths(&path).map(|directory| Path::new(".").join(directory).join(program));
+    files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
 }
 
 /// The script's own file, unless the batch system must be given other bytes.

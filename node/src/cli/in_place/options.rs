@@ -12,6 +12,8 @@ use gridmoot_protocol::{
 use super::{Script, native};
 use crate::{api::types::Handover, drivers::Call};
 
+const SBATCH_ARRAY: &str = "SBATCH_ARRAY_INX";
+
 /// A job beside what its scheduler reads in the script.
 struct Overrides<'a> {
     job: &'a JobFile,
@@ -55,6 +57,10 @@ pub fn variables(script: &Script, handover: &Handover) -> BTreeMap<String, Strin
 impl Overrides<'_> {
     fn sbatch(&self) -> anyhow::Result<Vec<String>> {
         let job = self.job;
+        ensure!(
+            std::env::var_os(SBATCH_ARRAY).is_none() && !job.env.contains_key(SBATCH_ARRAY),
+            "{SBATCH_ARRAY} would make an array that gridmoot does not know of: unset it, and use --array"
+        );
         let requeue = if job.rerunnable { "--requeue" } else { "--no-requeue" };
         let mut options = ["--parsable", "--hold", requeue].map(str::to_owned).to_vec();
         let mut set =

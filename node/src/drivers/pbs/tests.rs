@@ -2,7 +2,11 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command, time::Duration};
 
-use gridmoot_protocol::{outcome::Kill, share::Health};
+use gridmoot_protocol::{
+    origin::{BatchJob, Tracked},
+    outcome::Kill,
+    share::Health,
+};
 
 use super::*;
 use crate::drivers::{
@@ -129,7 +133,11 @@ fn stand_ins(directory: &Path, history: bool) -> Commands {
         directory.display(),
         record(2, "R"),
     );
-    for (name, body) in [("qselect", format!("echo 1.{SERVER}; echo 2.{SERVER}")), ("qstat", qstat)] {
+    install(directory, &[("qselect", format!("echo 1.{SERVER}; echo 2.{SERVER}")), ("qstat", qstat)])
+}
+
+fn install(directory: &Path, programs: &[(&str, String)]) -> Commands {
+    for (name, body) in programs {
         let draft = directory.join("draft");
         fs::write(&draft, format!("#!/bin/sh\n{body}\n")).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
@@ -162,5 +170,35 @@ async fn a_finished_job_is_followed_by_its_whole_id_with_history_and_without() {
         let running = Listed::new(attempt(1), format!("1.{SERVER}"), BatchState::Running);
         assert_eq!(pbs.list(&commands, &both).await.unwrap(), [running]);
         assert_eq!(pbs.history(&commands, &[attempt(2)]).await.unwrap(), [(attempt(2), ending)].into());
+    }
+}
+
+#[tokio::test]
+async fn a_tracked_jobs_variables_cannot_pass_for_another_jobs_record() {
+    let job = |number| Tracked {
+        job: attempt(1).job,
+        owner: "eve".parse().unwrap(),
+        batch: BatchJob { manager: "pbs".parse().unwrap(), number, cluster: None, earlier_log_bytes: [0; 2] },
+        is_array: false,
+        submitted: std::time::SystemTime::now().into(),
+        undecided: "0".parse().unwrap(),
+        cancel: Default::default(),
+    };
+    // Job 2 is another user's, and job 3 has left the queue.
+    for forged in ["2.pbs", "2[7].pbs", "3.pbs"] {
+        let qstat = format!(
+            r#"record() {{ printf 'Job Id: %s\n    Job_Owner = %s@login\n    job_state = R\n' "$1" "$2"; }}
+               for id; do case $id in
+               1) record 1.pbs eve; echo '    Variable_List = A='; record '{forged}' eve ;;
+               2) record 2.pbs ada ;;
+               3) echo 'qstat: Unknown Job Id 3.pbs' >&2; code=153 ;;
+               esac; done; exit ${{code-0}}"#
+        );
+        let directory = tempfile::tempdir().unwrap();
+        let commands = install(directory.path(), &[("qstat", qstat)]);
+        let entries = tracked::queue(&commands, &[1, 2, 3].map(job)).await.unwrap();
+        let mut owners = Vec::from_iter(entries.iter().map(|(number, it)| (*number, it.user.as_str())));
+        owners.sort();
+        assert_eq!(owners, [(1, "eve"), (2, "ada")], "{forged}");
     }
 }

@@ -1,15 +1,16 @@
 //! What `qstat` says of jobs that their owners have submitted.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use gridmoot_protocol::{
+    index_set::IndexSet,
     origin::{BatchJob, Seen, Sighting, Tracked, Whereabouts},
     outcome::Ending,
     step::BatchState,
 };
 
 use super::{
-    describe,
+    ENDED_MEANWHILE,
     jobs::{ending, submitted},
     text::{Record, records},
 };
@@ -37,10 +38,40 @@ pub async fn history(commands: &Commands, jobs: &[Tracked]) -> anyhow::Result<En
     }
 }
 
+/// A job's variables are printed as they are, and can pass for further records. So an answer that has
+/// a record too many is asked for again in halves, and an answer about one job counts only for that job.
+/// `-F json` is no way out: common variables make it invalid, and some versions list only the first job.
 async fn ask(commands: &Commands, options: &[&str], jobs: &[Tracked]) -> Result<Entries, Failure> {
-    let ids = Vec::from_iter(jobs.iter().map(|job| id(&job.batch, job.is_array)));
-    let printed = describe(commands, options, &Vec::from_iter(ids.iter().map(String::as_str))).await?;
-    Ok(records(&printed, "Job Id:").iter().filter_map(entry).collect())
+    let ids = BTreeSet::from_iter(jobs.iter().map(|job| id(&job.batch, job.is_array)));
+    let ids = Vec::from_iter(ids.iter().map(String::as_str));
+    let (mut questions, mut entries) = (vec![ids.as_slice()], Entries::new());
+    while let Some(asked) = questions.pop() {
+        let answer = commands.run("qstat", &[options, asked].concat()).await;
+        let absent = answer.as_ref().err().map_or(0, Failure::complaints);
+        let records = records(&answer.or_else(|failure| failure.excuse(&ENDED_MEANWHILE))?, "Job Id:");
+        let found = records.iter().filter_map(entry);
+        match asked {
+            [only] => entries.extend(found.filter(|(job, _)| Some(*job) == number(only))),
+            _ if whole_jobs(&records).is_some_and(|listed| listed + absent == asked.len()) => {
+                entries.extend(found)
+            }
+            _ => questions.extend(asked.chunks(asked.len().div_ceil(2).max(1))),
+        }
+    }
+    Ok(entries)
+}
+
+/// How many records are not of subjobs. `None` if a subjob stands anywhere but under its own array.
+fn whole_jobs(records: &[Record]) -> Option<usize> {
+    let jobs = records.chunk_by(|_, next| index(&next.name).is_some());
+    let is_one_job = |job: &[Record]| {
+        index(&job[0].name).is_none() && job.iter().all(|it| number(&it.name) == number(&job[0].name))
+    };
+    jobs.map(|job| is_one_job(job).then_some(1)).sum()
+}
+
+fn index(id: &str) -> Option<IndexSet> {
+    id.split(['[', ']']).nth(1).filter(|index| !index.is_empty())?.parse().ok()
 }
 
 fn number(id: &str) -> Option<u64> {
@@ -61,7 +92,7 @@ fn entry(record: &Record) -> Option<(u64, Sighting)> {
     let host = record.get("exec_host").and_then(|hosts| hosts.split('/').next()).unwrap_or_default();
     let sighting = Sighting {
         user: record.get("job_owner")?.split('@').next()?.to_owned(),
-        indices: record.name.split(['[', ']']).nth(1).and_then(|index| index.parse().ok()),
+        indices: index(&record.name),
         seen,
         whereabouts: Some(Whereabouts { id: record.name.clone(), host: host.to_owned() }),
     };

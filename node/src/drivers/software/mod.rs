@@ -66,8 +66,14 @@ impl Stock {
         Catalogue::of(self.data.keys().map(Label::as_str))
     }
 
-    /// Also adds to the confinement what the job must see.
-    pub fn supply(&self, wanted: &Requirements, confinement: &mut Confinement) -> Software {
+    /// Also adds to the confinement what the job must see. One that `lacks_modules` gets the module
+    /// system although it names no software.
+    pub fn supply(
+        &self,
+        wanted: &Requirements,
+        lacks_modules: bool,
+        confinement: &mut Confinement,
+    ) -> Software {
         let lost = wanted.all_software().find(|name| !self.software.has(name)).cloned();
         let mut software = Software { lost, ..Software::default() };
         for name in &wanted.data {
@@ -79,7 +85,9 @@ impl Stock {
                 None => software.lost = Some(format!("the data set {name}")),
             }
         }
-        if let Some(system) = self.system.as_ref().filter(|_| wanted.all_software().next().is_some()) {
+        if let Some(system) =
+            self.system.as_ref().filter(|_| lacks_modules || wanted.all_software().next().is_some())
+        {
             files_of(system).for_each(|path| confinement.show(path));
             let mut aliases = self.names.aliases().clone();
             let resolved = |name: &String| Some((name.clone(), self.names.resolve(name)?));

@@ -46,6 +46,7 @@ pub fn read(reading: &mut Reading, lines: &[Marked], foreign: &[Marked]) -> Resu
     reading.default_name();
     let default_log = if reading.job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
     let streams = &mut reading.job.streams;
+    reading.job.at_home.default_logs[0] = streams.output.is_none();
     streams.output.get_or_insert_with(|| values::file_pattern(default_log));
     streams.joined = streams.error.is_none();
     Ok(())
