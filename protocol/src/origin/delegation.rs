@@ -22,6 +22,7 @@ pub(super) struct Delegation {
     /// From the broker's last verdict.
     strategy: Option<Strategy>,
     consultations: u64,
+    last_consulted: Moment,
     /// After a question that went unanswered.
     shunned_until: Moment,
 }
@@ -51,6 +52,11 @@ impl Origin {
         self.broker(now).map_or(self.placement.strategy, |_| self.delegation.strategy.unwrap_or_default())
     }
 
+    /// Under the broker's last strategy a shape may have no host to ask, and only a verdict tells of a new one.
+    pub(super) fn is_strategy_old(&self, now: Moment) -> bool {
+        now.since(self.delegation.last_consulted) >= REFRESH_AFTER && self.broker(now).is_some()
+    }
+
     /// Whether a verdict on this shape may still come.
     pub(super) fn awaits_verdict(&mut self, id: ShapeId, now: Moment) -> bool {
         let shape = self.demand.shape(id);
@@ -69,6 +75,7 @@ impl Origin {
         step: &mut Step,
     ) {
         self.delegation.consultations += 1;
+        self.delegation.last_consulted = now;
         let number = self.delegation.consultations;
         self.demand.shape(shape).consulted = Some((number, now));
         step.outbox.push((broker, Body::ToBroker(Consultation { shape, number, jobs, bids })));
@@ -78,7 +85,9 @@ impl Origin {
         let asked = self.demand.get(verdict.shape).and_then(|shape| shape.consulted);
         if self.broker(now.moment) == Some(from) && asked.is_some_and(|(number, _)| number == verdict.number)
         {
-            self.delegation.strategy = Some(verdict.strategy);
+            if self.delegation.strategy.replace(verdict.strategy) != Some(verdict.strategy) {
+                self.demand.review_all();
+            }
             self.demand.touch(verdict.shape).consulted = None;
             self.make_moves(verdict.shape, &verdict.moves, now, step);
         }

@@ -73,7 +73,8 @@ impl Origin {
             let mut asked = shortlist.iter().filter(|host| shape.lanes_for(**host) > 0);
             asked.any(|host| shape.hosts.get(host).is_none_or(|with| with.is_awaited(within, now.moment)))
         };
-        if !shape.has_news {
+        let is_stranded = shortlist.is_empty() && shape.elements > 0 && self.is_strategy_old(now.moment);
+        if !shape.has_news && !is_stranded {
             return;
         }
         let bids = Vec::from_iter(shortlist.iter().filter_map(|host| self.bid(shape, *host)));
@@ -88,7 +89,7 @@ impl Origin {
             (jobs.expects_more, offered > 0 || (jobs.elements > 0 && !bids.is_empty()));
         self.demand.shape(id).has_news = expects_more;
         match self.broker(now.moment) {
-            _ if !is_open => {}
+            _ if !is_open && !is_stranded => {}
             Some(broker) => self.consult(broker, id, (jobs, bids), now.moment, step),
             None => {
                 let moves = placement::decide(&*self.placement.strategy.policy(), &jobs, &bids);
