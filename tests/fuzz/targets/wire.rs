@@ -69,7 +69,14 @@ fn manifest(manifest: Manifest) {
 /// A member can sign any advert, and origins match jobs against it.
 fn advert(advert: Advert) {
     let owner = "ada@north".parse().unwrap();
-    let mut needs = Needs { owner, resources: Default::default(), layout: Default::default(), share: Default::default(), requirements: Default::default(), time_seconds: Some(3600) };
+    let mut needs = Needs {
+        owner,
+        resources: Default::default(),
+        layout: Default::default(),
+        share: Default::default(),
+        requirements: Default::default(),
+        time_seconds: Some(3600),
+    };
     needs.resources.quantities.set(CPUS, 2);
     for share in &advert.shares {
         match share.fit(&needs, true) {
