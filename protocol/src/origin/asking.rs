@@ -55,7 +55,7 @@ impl Origin {
         if !shape.wants_hosts() {
             return Vec::new();
         }
-        let is_usable = |site| site == self.me || (self.bar_on(site).is_none() && !self.awaits_recall(site));
+        let is_usable = |site| site == self.me || self.may_award_to(site);
         let peers = self.peers.values().filter(|peer| is_usable(peer.member.id));
         let mut able =
             Vec::from_iter(peers.filter_map(|peer| Some((self.room_at(shape, peer, now)?, peer.member.id))));

@@ -183,7 +183,7 @@ impl Origin {
         self.broker(now).is_none() && self.bid(shape, host).is_some_and(is_good)
     }
 
-    fn may_award_to(&self, host: SiteId) -> bool {
+    pub(super) fn may_award_to(&self, host: SiteId) -> bool {
         !self.awaits_recall(host) && self.bar_on(host).is_none()
     }
 
