@@ -98,9 +98,9 @@ impl JobId {
     }
 
     /// A repeated submission gets the same id, and no site can choose another site's ids.
-    pub fn derive(origin: SiteId, owner: &UserName, key: &str) -> Self {
+    pub fn derive(origin: SiteId, owner: &User, key: &str) -> Self {
         let mut hasher = blake3::Hasher::new_derive_key("gridmoot job id");
-        hasher.update(&origin.0).update(owner.as_str().as_bytes());
+        hasher.update(&origin.0).update(owner.to_string().as_bytes());
         hasher.update(&[0]).update(key.as_bytes());
         let mut id = [0; 10];
         hasher.finalize_xof().fill(&mut id);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     codec::{self, Enveloped, KIB},
     enveloped,
-    ids::{AttemptId, JobId, SiteId, UserName},
+    ids::{AttemptId, JobId, SiteId, User, UserName},
 };
 
 /// The first byte of a key. The values are stored, so they never change.
@@ -64,7 +64,7 @@ impl Table {
 }
 
 /// Longer than any key.
-const KEY_BYTES_MAX: usize = 96;
+const KEY_BYTES_MAX: usize = 160;
 
 impl Key {
     /// Every key that begins with this one.
@@ -97,8 +97,12 @@ impl Key {
         self.job(attempt.job).index(attempt.number)
     }
 
-    pub fn user(self, user: &UserName) -> Self {
-        self.bytes(user.as_str().as_bytes()).bytes(&[0])
+    pub fn account(self, account: &UserName) -> Self {
+        self.bytes(account.as_str().as_bytes()).bytes(&[0])
+    }
+
+    pub fn user(self, user: &User) -> Self {
+        self.account(&user.name).bytes(user.site.as_str().as_bytes()).bytes(&[0])
     }
 }
 

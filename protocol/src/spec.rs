@@ -10,6 +10,7 @@ use crate::{
     files::{Blob, RelativePath},
     ids::{JobId, Label, ShareChoice, SiteId, User},
     index_set::IndexSet,
+    membership::Member,
     requirements::{self, Requirements},
     resources::{CPUS, Resources},
     script::{InPlace, SCRIPT_BYTES_MAX, Script, Signal, Streams},
@@ -166,7 +167,7 @@ pub enum BadSpec {
 
 impl Spec {
     pub fn id(&self, origin: SiteId) -> JobId {
-        JobId::derive(origin, &self.owner.name, &self.key)
+        JobId::derive(origin, &self.owner, &self.key)
     }
 
     pub fn has_chosen_key(&self) -> bool {
@@ -232,6 +233,11 @@ impl Spec {
 }
 
 impl Needs {
+    /// A job is a site's own only if its owner belongs there and has submitted it there.
+    pub fn is_guest_at(&self, host: &Member, origin: SiteId) -> bool {
+        origin != host.id || self.owner.site != host.name
+    }
+
     pub fn validate(&self) -> Result<(), BadSpec> {
         let Resources { quantities, attributes } = &self.resources;
         if quantities.get(CPUS) == 0 {

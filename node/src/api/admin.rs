@@ -134,7 +134,7 @@ pub async fn order(
         .change(|core, now| control.into_iter().for_each(|control| core.handle(Event::Control(control), now)))
         .await;
     tokio::spawn(tenancies::evict_unwelcome(node.clone()));
-    tracing::info!(by = %admin.0.name, "ordered: {described}");
+    tracing::info!(by = %admin.0.user, "ordered: {described}");
     Ok(orders(State(node), admin).await)
 }
 

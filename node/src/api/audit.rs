@@ -66,7 +66,7 @@ fn entry(receipt: Receipt, ended: bool) -> AuditEntry {
     AuditEntry {
         accepted: json_time(receipt.accepted),
         user: receipt.owner.to_string(),
-        origin: receipt.owner.site.to_string(),
+        origin: receipt.origin_name.to_string(),
         origin_id: receipt.origin.to_string(),
         job: receipt.attempt.job.to_string(),
         attempt: receipt.attempt.number,

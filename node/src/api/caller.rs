@@ -34,7 +34,7 @@ const TOKEN_LIFE_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone, Debug)]
 pub struct Caller {
-    pub name: UserName,
+    pub user: gridmoot_protocol::ids::User,
     /// Known only on the socket.
     pub uid: Option<u32>,
 }
@@ -73,7 +73,7 @@ impl Caller {
 
     /// The account as which the node can write this user's outputs, if there is one.
     pub fn landing_account(&self) -> Option<u32> {
-        let known = |uid: u32| self.name.as_str() != uid.to_string();
+        let known = |uid: u32| self.user.name.as_str() != uid.to_string();
         self.uid.filter(|uid| *uid == geteuid().as_raw() || (geteuid().is_root() && known(*uid)))
     }
 }
@@ -88,7 +88,7 @@ impl FromRequestParts<Arc<Node>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
         let caller = Self::identify(parts, node).await?;
-        refuse_pool_account(node, &caller.name).map(|()| caller)
+        refuse_pool_account(node, &caller.user.name).map(|()| caller)
     }
 }
 
@@ -110,7 +110,7 @@ impl Caller {
             let name = name.map_err(|error| {
                 ApiError::new(StatusCode::FORBIDDEN, format!("cannot tell who the account {uid} is: {error}"))
             })?;
-            return Ok(Self { name: name.clone(), uid: Some(uid) });
+            return Ok(Self { user: node.own_user(name.clone()), uid: Some(uid) });
         }
         let refuse = |why: &str| {
             ApiError::new(StatusCode::UNAUTHORIZED, format!("{why}: get one with `gridmoot token`"))
@@ -124,10 +124,11 @@ impl Caller {
         if Timestamp::from(SystemTime::now()) > claims.expires {
             return Err(refuse("this token has expired"));
         }
+        let user = node.own_user(claims.user);
         if let Some(seat) = parts.extensions.get::<Arc<Seat>>() {
-            seat.give_to(&claims.user)?;
+            seat.give_to(&user)?;
         }
-        Ok(Self { name: claims.user, uid: None })
+        Ok(Self { user, uid: None })
     }
 }
 
@@ -147,7 +148,7 @@ pub async fn issue_token(
             "a token cannot renew itself: run `gridmoot token` on a login node",
         ));
     }
-    sign_token(&node, caller.name, request.seconds).map(Json)
+    sign_token(&node, caller.user.name, request.seconds).map(Json)
 }
 
 pub fn sign_token(node: &Node, user: UserName, seconds: u64) -> Result<TokenResponse, ApiError> {

@@ -48,7 +48,7 @@ pub async fn missing(
     JsonBody(contents): JsonBody<Vec<Content>>,
 ) -> Result<Json<Vec<Content>>, ApiError> {
     super::submit::check_room(&node)?;
-    let shelf = node.places.inputs_of(&caller.name);
+    let shelf = node.places.inputs_of(&caller.user);
     blocking(move || {
         let mut missing = Vec::new();
         for content in contents {
@@ -93,7 +93,7 @@ pub async fn upload(
             }
         }
         let (shelf, drafts) =
-            (node.places.inputs_of(&caller.name), tempfile::tempdir_in(node.places.uploads())?);
+            (node.places.inputs_of(&caller.user), tempfile::tempdir_in(node.places.uploads())?);
         let incoming = |blob: Blob| Incoming {
             blob,
             partial: drafts.path().join(blob.digest.to_string()),

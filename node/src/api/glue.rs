@@ -90,7 +90,7 @@ pub(super) async fn describe(
 fn unfinished_jobs(store: &Store, caller: &Caller) -> std::io::Result<Vec<JobId>> {
     let mut jobs = Vec::new();
     for JobRecord { number, id, .. } in store.all(&Table::LiveJobs.key())? {
-        if caller.is_admin() || store.contains(&Table::JobsByOwner.key().user(&caller.name).number(number))? {
+        if caller.is_admin() || store.contains(&Table::JobsByOwner.key().user(&caller.user).number(number))? {
             jobs.push((number, id));
         }
     }

@@ -147,7 +147,7 @@ pub async fn terms(
     }
     let as_node = caller.uid == Some(geteuid().as_raw());
     if !as_node && let Err(cause) = act_as(node, caller).await {
-        let (name, site) = (&caller.name, &node.identity.me.name);
+        let (name, site) = (&caller.user.name, &node.identity.me.name);
         let message = format!(
             "the script would run in place as {name}, and {site} cannot start it so: {cause}. \
              Name the files that it reads with --input, or say --anywhere if there are none"
@@ -184,15 +184,15 @@ async fn act_as(node: &Arc<Node>, caller: &Caller) -> anyhow::Result<()> {
     // A token must not open an account that the site's own settings leave shut to it.
     anyhow::ensure!(
         caller.uid.is_some()
-            || !privileged.contains(&caller.name)
+            || !privileged.contains(&caller.user.name)
                 && shares.any(|it| it.policy.isolation == Isolation::Account),
         "a token is not enough for that, so submit on the node's own machine"
     );
-    anyhow::ensure!(!privileged.contains(&caller.name), "the node is not root");
+    anyhow::ensure!(!privileged.contains(&caller.user.name), "the node is not root");
     blocking(move || places.open_accounts()).await?;
     let nowhere =
         gridmoot_protocol::ids::AttemptId { job: gridmoot_protocol::ids::JobId([0; 10]), number: 0 };
-    Ok(node.places.spot(nowhere, Some(&caller.name)).holds(Errand::WasInterrupted).await.map(drop)?)
+    Ok(node.places.spot(nowhere, Some(&caller.user.name)).holds(Errand::WasInterrupted).await.map(drop)?)
 }
 
 pub fn batch_status(job: &Job, view: &JobView) -> Option<BatchStatus> {

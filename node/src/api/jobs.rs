@@ -69,7 +69,7 @@ pub async fn list(
     if query.all && !tags.is_empty() {
         return Err(ApiError::invalid("tags select among your own jobs: leave out `all` or `tag`"));
     }
-    let table = if query.all { Table::JobOrder.key() } else { Table::JobsByOwner.key().user(&caller.name) };
+    let table = if query.all { Table::JobOrder.key() } else { Table::JobsByOwner.key().user(&caller.user) };
     let keys = table.clone().number(0)..=table.number(query.from.unwrap_or(u64::MAX));
     let (store, size) = (node.store.clone(), page_size(&query));
     let mut ids: Vec<JobId> = blocking(move || {
@@ -175,7 +175,7 @@ pub async fn cancel(
 ) -> Answer<JobStatus> {
     let job = Job::find(&node, &caller, &job).await?;
     let indices = selected(&job, selection.indices.as_deref())?;
-    tracing::info!(job = %job.id, by = %caller.name, "cancelling");
+    tracing::info!(job = %job.id, by = %caller.user, "cancelling");
     apply(&node, &job, OriginEvent::Cancel { job: job.id, indices }).await
 }
 
@@ -215,7 +215,7 @@ pub async fn abandon(
         };
         return Err(ApiError::new(StatusCode::CONFLICT, format!("job {} {refusal}", job.id)));
     }
-    tracing::info!(job = %job.id, by = %caller.name, rerun, "abandoning");
+    tracing::info!(job = %job.id, by = %caller.user, rerun, "abandoning");
     apply(&node, &job, OriginEvent::Abandon { job: job.id, hosts, rerun }).await
 }
 

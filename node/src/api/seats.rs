@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use gridmoot_protocol::ids::UserName;
+use gridmoot_protocol::ids::User;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::error::ApiError;
@@ -24,7 +24,7 @@ const CROWD_CHECK_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Seats {
     strangers: Arc<Semaphore>,
-    users: Mutex<BTreeMap<UserName, usize>>,
+    users: Mutex<BTreeMap<User, usize>>,
 }
 
 pub struct Seat {
@@ -34,7 +34,7 @@ pub struct Seat {
 
 enum Holder {
     Stranger { _place: OwnedSemaphorePermit },
-    User(UserName),
+    User(User),
 }
 
 impl Seats {
@@ -51,7 +51,7 @@ impl Seats {
 
 impl Seat {
     /// The connection counts against the first user who is known on it.
-    pub fn give_to(&self, user: &UserName) -> Result<(), ApiError> {
+    pub fn give_to(&self, user: &User) -> Result<(), ApiError> {
         let mut holder = lock(&self.holder);
         if matches!(*holder, Holder::User(_)) {
             return Ok(());

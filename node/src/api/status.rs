@@ -79,9 +79,8 @@ impl Job {
         let (finder, caller) = (node.clone(), caller.clone());
         let mut found = blocking(move || {
             let jobs = finder.store.range(keys).map(|submitted| Self::from_record(&finder, submitted?));
-            let visible = jobs.filter(|job| {
-                job.as_ref().map_or(true, |job| everyone_s || job.spec.owner.name == caller.name)
-            });
+            let visible = jobs
+                .filter(|job| job.as_ref().map_or(true, |job| everyone_s || job.spec.owner == caller.user));
             visible.take(2).collect::<Result<Vec<_>, _>>()
         })
         .await?;

@@ -62,7 +62,7 @@ pub async fn submit(
     let input_bytes = inputs.values().map(size).fold(0, u64::saturating_add);
     let _inputs_stay = if inputs.is_empty() { None } else { Some(node.janitor.files.read().await) };
     if !inputs.is_empty() {
-        let (node, owner, submitted) = (node.clone(), caller.name.clone(), spec.submitted);
+        let (node, owner, submitted) = (node.clone(), caller.user.clone(), spec.submitted);
         spec.inputs =
             Some(blocking(move || store_manifest(&node, &owner, inputs, indexed, submitted)).await?);
     }
@@ -182,7 +182,7 @@ pub fn admit_owner(core: &Core, spec: &Spec, most_jobs: u64) -> Result<(), ApiEr
             format!("the site's admin has banned {}", spec.owner),
         ));
     }
-    if core.site.origin().unfinished_jobs_of(&spec.owner.name) as u64 >= most_jobs {
+    if core.site.origin().unfinished_jobs_of(&spec.owner) as u64 >= most_jobs {
         let message = format!(
             "you have {most_jobs} unfinished jobs, the most that this site allows: wait for some, or use --array"
         );
@@ -200,7 +200,7 @@ async fn kept_home(node: &Node, caller: &Caller, request: &JobRequest) -> Option
     if settings.export == Default::default() {
         return None;
     }
-    let (sources, user) = (sources(request), caller.name.clone());
+    let (sources, user) = (sources(request), caller.user.name.clone());
     blocking(move || export::objection(&settings, &user, sources.as_deref())).await
 }
 
@@ -211,7 +211,7 @@ fn sources(request: &JobRequest) -> Option<Vec<PathBuf>> {
 /// The job that a repeated key stands for. Another job's result must not pass for this one's.
 fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
     let Some(submitted) = node.store.get(&Table::Specs.key().job(repeat.id))? else { return Ok(repeat) };
-    let (first, shelf) = (Job::from_record(node, submitted)?, node.places.inputs_of(&repeat.spec.owner.name));
+    let (first, shelf) = (Job::from_record(node, submitted)?, node.places.inputs_of(&repeat.spec.owner));
     // The list itself holds the files' times, and goes some days after the job has ended.
     let contents = |job: &Job| {
         let manifest =
@@ -281,7 +281,7 @@ pub async fn spec(
     }
     let layout = Layout { tasks: request.tasks.or(request.nodes).unwrap_or(1), machines: request.nodes };
     let mut spec = Spec {
-        owner: User { name: caller.name.clone(), site: node.identity.me.name.clone() },
+        owner: caller.user.clone(),
         key: request.key.unwrap_or_else(crate::random_key),
         name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
         submitted: SystemTime::now().into(),
@@ -386,7 +386,7 @@ fn destination(caller: &Caller, request: &JobRequest) -> Result<Option<Destinati
 /// Checks that every input is on the owner's shelf, and puts the list of them there too.
 fn store_manifest(
     node: &Node,
-    owner: &gridmoot_protocol::ids::UserName,
+    owner: &User,
     inputs: BTreeMap<String, Input>,
     indexed: BTreeMap<String, String>,
     now: Timestamp,

@@ -57,7 +57,7 @@ pub fn stage(node: &Arc<Node>, assignment: Arc<Assignment>) {
 async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Result<Tally> {
     let spec = assignment.spec.peek()?;
     let Some(manifest) = spec.inputs else { return Ok(Tally::default()) };
-    let shelf = node.places.cache_of(assignment.origin, &spec.owner.name);
+    let shelf = node.places.cache_of(assignment.origin, &spec.owner);
     let mut tries = 0;
     loop {
         tries += 1;
@@ -74,7 +74,7 @@ async fn prepare(node: &Node, assignment: &Assignment) -> anyhow::Result<()> {
     let spec = assignment.spec.peek()?;
     tracing::info!(attempt = %assignment.attempt, owner = %spec.owner, elements = %assignment.indices, share = %assignment.share, "accepted");
     let (spot, shelf) =
-        (node.places.spot_of(assignment), node.places.cache_of(assignment.origin, &spec.owner.name));
+        (node.places.spot_of(assignment), node.places.cache_of(assignment.origin, &spec.owner));
     if let Some(since) = assignment.tenancy {
         node.tenancies.begin(node, &spot, since).await?;
     }

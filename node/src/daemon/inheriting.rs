@@ -61,7 +61,7 @@ fn verdict(error: anyhow::Error) -> CollectError {
 
 fn complete_spec(node: &Node, submitted: &Submitted) -> anyhow::Result<Signed<Spec>> {
     let mut spec = submitted.spec.peek()?;
-    let shelf = node.places.inputs_of(&spec.owner.name);
+    let shelf = node.places.inputs_of(&spec.owner);
     let own = submitted.own_inputs.map_or(Ok(Manifest::default()), |blob| shelf.manifest(blob))?;
     let mut inheritance = Inheritance::new(&submitted.workflow, &spec.indices(), own)?;
     let mut finds = Finds::new();

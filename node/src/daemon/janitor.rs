@@ -134,7 +134,7 @@ impl Sweeper {
             };
             for spec in self.runtime.block_on(node.engine.read(unfinished)) {
                 let spec = spec.peek()?;
-                needed.add(&node.places.inputs_of(&spec.owner.name), spec.inputs)?;
+                needed.add(&node.places.inputs_of(&spec.owner), spec.inputs)?;
             }
             let mut files = files_below(&node.places.inputs(), &needed.paths);
             let in_use: u64 = files.iter().filter(|file| file.needed).map(|file| file.bytes).sum();
@@ -186,7 +186,7 @@ impl Sweeper {
             return Ok(None);
         };
         let spec = spec.peek()?;
-        Ok(Some((Table::JobsByOwner.key().user(&spec.owner.name), spec.submitted)))
+        Ok(Some((Table::JobsByOwner.key().user(&spec.owner), spec.submitted)))
     }
 
     /// Each job's own record goes last, so that an interrupted removal is found and finished.
@@ -244,10 +244,7 @@ impl Sweeper {
         let (node, storage) = (&self.node, &self.node.settings().storage);
         let hosted = node.engine.read(|core| {
             Vec::from_iter(
-                core.site
-                    .host()
-                    .attempts()
-                    .map(|hosted| (hosted.assignment.clone(), hosted.owner.name.clone())),
+                core.site.host().attempts().map(|hosted| (hosted.assignment.clone(), hosted.owner.clone())),
             )
         });
         let mut needed = Needed::default();

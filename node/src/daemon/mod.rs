@@ -21,7 +21,7 @@ use std::{
 use anyhow::Context;
 use gridmoot_config::site::SiteFile;
 use gridmoot_protocol::{
-    ids::Label,
+    ids::{Label, User, UserName},
     site::TICK,
     step::{Assignment, Event},
 };
@@ -68,6 +68,10 @@ pub struct Node {
 impl Node {
     pub fn settings(&self) -> Arc<SiteFile> {
         lock(&self.settings).clone()
+    }
+
+    pub fn own_user(&self, name: UserName) -> User {
+        User { name, site: self.identity.me.name.clone() }
     }
 
     fn manager_of(&self, assignment: &Assignment) -> Option<Arc<Manager>> {

@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 use gridmoot_protocol::{
     codec,
     files::{Blob, Manifest},
-    ids::{AttemptId, SiteId, UserName},
+    ids::{AttemptId, SiteId, User, UserName},
     membership::Member,
     step::Assignment,
 };
@@ -76,8 +76,8 @@ impl Places {
         self.files.join("inputs")
     }
 
-    pub fn inputs_of(&self, user: &UserName) -> Shelf {
-        Shelf(self.inputs().join(user.as_str()))
+    pub fn inputs_of(&self, user: &User) -> Shelf {
+        Shelf(self.inputs().join(user.to_string()))
     }
 
     /// Uploads in progress.
@@ -97,8 +97,8 @@ impl Places {
         self.spool.join("cache")
     }
 
-    pub fn cache_of(&self, origin: SiteId, user: &UserName) -> Shelf {
-        Shelf(self.cache().join(origin.to_string()).join(user.as_str()))
+    pub fn cache_of(&self, origin: SiteId, user: &User) -> Shelf {
+        Shelf(self.cache().join(origin.to_string()).join(user.to_string()))
     }
 
     pub fn attempts(&self) -> PathBuf {

@@ -72,7 +72,7 @@ async fn inputs(
     let (spec, indices) = awarded.ok_or_else(|| refusal("the attempt is not awarded to this site"))?;
     let spec = spec.peek()?;
     let manifest = spec.inputs.ok_or_else(|| refusal("the job has no inputs"))?;
-    let shelf = node.places.inputs_of(&spec.owner.name);
+    let shelf = node.places.inputs_of(&spec.owner);
     blocking(move || {
         let mut allowed = BTreeSet::from([manifest]);
         if wanted.iter().any(|(blob, _)| *blob != manifest) {

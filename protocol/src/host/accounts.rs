@@ -75,7 +75,7 @@ impl Accounts {
             return tenancy.since;
         }
         let tenancy = Tenancy { account: account.clone(), user: user.clone(), since: now.wall };
-        step.batch.put(Table::Tenancies.key().user(account), &tenancy);
+        step.batch.put(Table::Tenancies.key().account(account), &tenancy);
         self.0.insert(account.clone(), tenancy);
         now.wall
     }
@@ -84,7 +84,7 @@ impl Accounts {
     pub fn doubt(&mut self, step: &mut Step) {
         std::mem::take(&mut self.0)
             .keys()
-            .for_each(|account| step.batch.remove(Table::Tenancies.key().user(account)));
+            .for_each(|account| step.batch.remove(Table::Tenancies.key().account(account)));
     }
 }
 

@@ -21,17 +21,21 @@ impl Host {
         if request.needs.owner.site != from.name || request.needs.validate().is_err() {
             return;
         }
-        match (request.lanes > 0).then(|| self.objection(&request.needs, from.id != self.me.id)).flatten() {
+        match (request.lanes > 0).then(|| self.objection(&request.needs, from)).flatten() {
             Some(reason) => send(step, from.id, ToOrigin::Refusal { shape: request.shape, reason }),
             None => self.market.take_request(from.id, request, now.moment),
         }
     }
 
     /// A reason to turn a user away that the site's advert does not show.
-    pub fn objection(&self, needs: &Needs, guest: bool) -> Option<String> {
+    pub fn objection(&self, needs: &Needs, origin: &Member) -> Option<String> {
         if self.controls.bans(&needs.owner) {
             return Some(format!("its admin has banned {}", needs.owner));
         }
+        if self.controls.bans_site(&origin.name) {
+            return Some(format!("its admin has banned {}, where the job was submitted", origin.name));
+        }
+        let guest = needs.is_guest_at(&self.me, origin.id);
         let all = || self.managers.values().flat_map(|manager| &manager.shares);
         // A long catalogue is advertised as a filter, which may claim too much.
         if all().all(|share| share.may_fit(needs, guest).is_err()) {
@@ -72,7 +76,7 @@ impl Host {
         let mut assignment = Assignment {
             attempt: award.attempt,
             origin: from.id,
-            guest: from.id != self.me.id,
+            guest: spec.needs().is_guest_at(&self.me, from.id),
             spec: award.spec,
             indices: award.indices,
             share: award.share,
@@ -87,7 +91,7 @@ impl Host {
             confined: true,
         };
         // A refusal is journalled like an acceptance, because the origin will place the job elsewhere.
-        let phase = match self.admit(&spec, &mut assignment, now, step) {
+        let phase = match self.admit(from, &spec, &mut assignment, now, step) {
             // It is looked for, and never started.
             _ if doubted && self.managers.contains_key(&assignment.share.manager) => HostedPhase::Handed,
             _ if doubted => HostedPhase::Ended(Report::default().with_rest_lost(&assignment.indices)),
@@ -97,6 +101,7 @@ impl Host {
         let hosted = Hosted {
             assignment: assignment.into(),
             sequence: award.sequence,
+            origin_name: from.name.clone(),
             owner: spec.owner,
             lease_seconds: spec.lease_seconds,
             accepted: now.wall,
@@ -129,6 +134,7 @@ impl Host {
     /// Checks the share's limits afresh, since the hold may have lapsed, and sets the terms.
     fn admit(
         &mut self,
+        from: &Member,
         spec: &Spec,
         assignment: &mut Assignment,
         now: Now,
@@ -138,8 +144,8 @@ impl Host {
         if !spec.permitted.allows(self.me.id) {
             return Err("the job's owner does not let it run here".to_owned());
         }
-        self.objection(&needs, guest).map_or(Ok(()), Err)?;
-        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id));
+        self.objection(&needs, from).map_or(Ok(()), Err)?;
+        let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(&self.me));
         let share =
             rooms.share(&assignment.share).ok_or_else(|| format!("it has no share {}", assignment.share))?;
         let fit = share.place(&needs, guest).map_err(|misfit| format!("it {misfit}"))?;

@@ -9,7 +9,7 @@ use super::{Load, Receipt, send};
 use crate::{
     codec::MIB,
     enveloped,
-    ids::User,
+    ids::{SiteName, User},
     index_set::IndexSet,
     message::{Progress, REFRESH_AFTER, RESEND_AFTER, ToOrigin},
     outcome::{Ending, Kill, Report, brief},
@@ -24,6 +24,7 @@ pub struct Hosted {
     pub assignment: Arc<Assignment>,
     /// Of its award.
     pub sequence: u64,
+    pub origin_name: SiteName,
     pub owner: User,
     pub lease_seconds: Option<u64>,
     pub accepted: Timestamp,

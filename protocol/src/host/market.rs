@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     ids::{ShapeId, ShareName, SiteId},
+    membership::Member,
     message::{KEEP_FOR, REFRESH_AFTER, Request},
     resources::Quantities,
     spec::Needs,
@@ -94,9 +95,11 @@ impl Market {
     }
 
     /// Each hold, and whether it is for a guest.
-    pub fn holds(&self, me: SiteId) -> impl Iterator<Item = (&Hold, bool)> {
+    pub fn holds<'a>(&'a self, me: &'a Member) -> impl Iterator<Item = (&'a Hold, bool)> {
         self.wants.iter().flat_map(move |(origin, wants)| {
-            wants.values().filter_map(move |want| Some((want.hold.as_ref()?, *origin != me)))
+            wants.values().filter_map(move |want| {
+                Some((want.hold.as_ref()?, want.request.needs.is_guest_at(me, *origin)))
+            })
         })
     }
 

@@ -9,7 +9,7 @@ use super::{Hosted, HostedPhase, send};
 use crate::{
     codec::{self, KIB, MIB},
     enveloped,
-    ids::{AttemptId, ShareName, SiteId, User, UserName},
+    ids::{AttemptId, ShareName, SiteId, SiteName, User, UserName},
     index_set::IndexSet,
     message::{Award, Fate, RECALLED_MAX, Recalled, Recollection, ToOrigin},
     outcome::Report,
@@ -27,6 +27,7 @@ const PAGE_BYTES: usize = MIB;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub origin: SiteId,
+    pub origin_name: SiteName,
     pub sequence: u64,
     pub attempt: AttemptId,
     pub owner: User,
@@ -51,6 +52,7 @@ impl Receipt {
         let (assignment, results) = (&hosted.assignment, || report.results.iter());
         Self {
             origin: assignment.origin,
+            origin_name: hosted.origin_name.clone(),
             sequence: hosted.sequence,
             attempt: assignment.attempt,
             owner: hosted.owner.clone(),

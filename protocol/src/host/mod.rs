@@ -174,7 +174,9 @@ impl Host {
 
     pub(crate) fn update_controls(&mut self, controls: Controls, now: Now, step: &mut Step) {
         self.stop_each(now, step, |hosted| match controls.drain_of(&hosted.assignment.share) {
-            _ if controls.bans(&hosted.owner) => Some(IndexSet::everything()),
+            _ if controls.bans(&hosted.owner) || controls.bans_site(&hosted.origin_name) => {
+                Some(IndexSet::everything())
+            }
             drained => drained.map(|_| IndexSet::default()),
         });
         self.market.keep(|_, needs| !controls.bans(&needs.owner));
@@ -248,7 +250,7 @@ impl Host {
     }
 
     fn rooms(&self) -> Rooms<'_> {
-        Rooms::new(&self.managers, &self.held, self.market.holds(self.me.id))
+        Rooms::new(&self.managers, &self.held, self.market.holds(&self.me))
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = &Hosted> {

@@ -68,7 +68,11 @@ impl Host {
         for (origin, wants) in &mut self.market.wants {
             for want in wants.values_mut().filter(|want| want.fits.is_none()) {
                 let shares = self.managers.values().flat_map(|manager| &manager.shares);
-                let fits = share::fitting(shares, &want.request.needs, *origin != self.me.id);
+                let fits = share::fitting(
+                    shares,
+                    &want.request.needs,
+                    want.request.needs.is_guest_at(&self.me, *origin),
+                );
                 want.fits =
                     Some(fits.into_iter().map(|(share, grant)| (share.name.clone(), grant)).collect());
             }
@@ -117,7 +121,7 @@ impl Host {
             let claimant = Claimant {
                 origin,
                 owner: &request.needs.owner,
-                guest: origin != self.me.id,
+                guest: request.needs.is_guest_at(&self.me, origin),
                 cpus: request.needs.resources.quantities.get(CPUS),
                 lanes: request.lanes.min(QUEUE_LANES_MAX),
                 standing: Standing { waited: want.waited(now), ..request.standing },

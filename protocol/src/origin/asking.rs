@@ -86,7 +86,7 @@ impl Origin {
     }
 
     fn is_paused(&self, shape: &Shape, host: SiteId, now: Moment) -> bool {
-        self.experience.pause(&shape.needs.owner.name, host, now).is_some()
+        self.experience.pause(&shape.needs.owner, host, now).is_some()
     }
 
     /// Whether home is likely to start the job before its files could get there and back.
@@ -104,7 +104,8 @@ impl Origin {
         if !peer.reachable || !shape.may_go_to(peer.member.id, now) {
             return None;
         }
-        let fitting = share::fitting(peer.shares.iter().flatten(), &shape.needs, peer.member.id != self.me);
+        let guest = shape.needs.is_guest_at(&peer.member, self.me);
+        let fitting = share::fitting(peer.shares.iter().flatten(), &shape.needs, guest);
         fitting
             .into_iter()
             .filter(|(share, _)| share.health == Health::Open)

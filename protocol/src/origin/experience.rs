@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    ids::{SiteId, UserName},
+    ids::{SiteId, User},
     outcome::{ElementResult, Ending},
     resources::CPUS,
     spec::Needs,
@@ -37,7 +37,7 @@ const PAUSE_MAX: Duration = Duration::from_secs(900);
 
 #[derive(Default)]
 pub(super) struct Experience {
-    users: BTreeMap<UserName, Habits>,
+    users: BTreeMap<User, Habits>,
     hosts: BTreeMap<SiteId, Record>,
 }
 
@@ -84,7 +84,7 @@ impl Experience {
         took: Duration,
         now: Moment,
     ) {
-        let habits = self.users.entry(needs.owner.name.clone()).or_default();
+        let habits = self.users.entry(needs.owner.clone()).or_default();
         let ran = results.iter().filter(|result| result.ending != Ending::Cancelled);
         for ElementResult { ending, usage, outputs, .. } in ran.clone() {
             let seconds = usage.wall.as_secs_f64();
@@ -149,22 +149,22 @@ impl Experience {
     }
 
     /// Whether the user's last job there failed quickly.
-    pub fn suspects(&self, user: &UserName, host: SiteId) -> bool {
+    pub fn suspects(&self, user: &User, host: SiteId) -> bool {
         self.streak(user, host).is_some()
     }
 
     /// How long the host is left alone for yet, and after how many failures.
-    pub fn pause(&self, user: &UserName, host: SiteId, now: Moment) -> Option<(Duration, u32)> {
+    pub fn pause(&self, user: &User, host: SiteId, now: Moment) -> Option<(Duration, u32)> {
         let streak = self.streak(user, host).filter(|streak| now < streak.until)?;
         Some((streak.until.since(now), streak.failures))
     }
 
-    fn streak(&self, user: &UserName, host: SiteId) -> Option<&Streak> {
+    fn streak(&self, user: &User, host: SiteId) -> Option<&Streak> {
         self.users.get(user)?.streaks.get(&host)
     }
 
     fn runs(&self, needs: &Needs) -> impl Iterator<Item = &Run> {
-        self.users.get(&needs.owner.name).into_iter().flat_map(|habits| &habits.runs)
+        self.users.get(&needs.owner).into_iter().flat_map(|habits| &habits.runs)
     }
 }
 

@@ -36,7 +36,7 @@ use self::{
 use crate::{
     codec::CodecError,
     controls::Controls,
-    ids::{AttemptId, FederationId, JobId, SiteId, UserName},
+    ids::{AttemptId, FederationId, JobId, SiteId, User},
     index_set::IndexSet,
     membership::Member,
     message::{Body, ToHost, ToOrigin},
@@ -76,7 +76,7 @@ pub struct Origin {
     controls: Controls,
     /// Unfinished jobs only.
     jobs: BTreeMap<JobId, Job>,
-    jobs_by_owner: BTreeMap<UserName, usize>,
+    jobs_by_owner: BTreeMap<User, usize>,
     /// The jobs that have attempts, so that a tick does not walk those that only wait.
     active: BTreeSet<JobId>,
     changed: BTreeSet<JobId>,
@@ -173,7 +173,7 @@ impl Origin {
         step.batch.put(jobs_accepted_key(), &Counter(number));
         step.batch.put(Table::Specs.key().job(id), &submitted);
         step.batch.put(Table::JobOrder.key().number(number), &id);
-        step.batch.put(Table::JobsByOwner.key().user(&spec.owner.name).number(number), &id);
+        step.batch.put(Table::JobsByOwner.key().user(&spec.owner).number(number), &id);
         step.effects.extend(submitted.batch.as_ref().map(|batch| Effect::Track(batch.manager.clone())));
         let tracking = submitted.batch.as_ref().map(|_| Tracking::default());
         // A batch system makes its own jobs wait for their parents.
@@ -186,7 +186,7 @@ impl Origin {
     }
 
     fn admit(&mut self, record: JobRecord, submitted: Submitted, spec: &Spec) {
-        *self.jobs_by_owner.entry(spec.owner.name.clone()).or_default() += 1;
+        *self.jobs_by_owner.entry(spec.owner.clone()).or_default() += 1;
         if record.gate == Gate::Shut {
             self.gates.shut(record.id, &submitted.workflow);
         }
@@ -400,7 +400,7 @@ impl Origin {
             (job.record.finished, job.record.hold) = (Some(now.wall), None);
             step.batch.remove(Table::LiveJobs.key().job(id));
             step.batch.put(Table::FinishedJobs.key().job(id), &job.record);
-            let owner = &self.demand.get(job.shape).expect("a shape outlives its jobs").needs.owner.name;
+            let owner = &self.demand.get(job.shape).expect("a shape outlives its jobs").needs.owner;
             *self.jobs_by_owner.get_mut(owner).expect("it was counted") -= 1;
             self.demand.close(job.shape);
             self.jobs.remove(&id);
@@ -427,7 +427,7 @@ impl Origin {
         self.jobs.values().map(|job| &job.submitted)
     }
 
-    pub fn unfinished_jobs_of(&self, owner: &UserName) -> usize {
+    pub fn unfinished_jobs_of(&self, owner: &User) -> usize {
         self.jobs_by_owner.get(owner).copied().unwrap_or(0)
     }
 }

@@ -233,7 +233,7 @@ impl Origin {
         let job = self.jobs.get_mut(&id).expect("a job in line is unfinished");
         let (offer, shape) = (&tabled.offer, self.demand.shape(job.shape));
         // A host that fails whatever it is given would otherwise be given the largest packs.
-        let is_on_trial = shape.hosts_asked > 1 && self.experience.suspects(&shape.needs.owner.name, host);
+        let is_on_trial = shape.hosts_asked > 1 && self.experience.suspects(&shape.needs.owner, host);
         let size = if is_on_trial { 1 } else { job.pack_size(offer.pack_for, lanes_left) };
         let indices = job.record.waiting.take(size);
         if !job.record.waiting.is_empty() {

@@ -109,7 +109,7 @@ impl Origin {
             (dealings.is_some_and(|with| with.is_asked()), dealings.and_then(|with| with.fault()));
         let is_wanting =
             job.placeable() > 0 || job.attempts.keys().any(|number| job.parked(*number, true, now).is_some());
-        let pause = self.experience.pause(&shape.needs.owner.name, host, now).filter(|_| !is_asked);
+        let pause = self.experience.pause(&shape.needs.owner, host, now).filter(|_| !is_asked);
         let words = match (fault, pause, dealings.and_then(|with| with.prospect)) {
             _ if !is_wanting => "could run it".to_owned(),
             (Some(fault), ..) => fault.to_owned(),
@@ -139,7 +139,7 @@ impl Origin {
         let chosen: Vec<&Share> = shares.iter().filter(|share| needs.share.allows(&share.name)).collect();
         let (mut misfits, mut obstacle) = (Vec::new(), None);
         for share in &chosen {
-            match (share.may_fit(needs, peer.member.id != self.me), &share.health) {
+            match (share.may_fit(needs, needs.is_guest_at(&peer.member, self.me)), &share.health) {
                 (Err(misfit), _) => misfits.push((&share.name, misfit.to_string())),
                 (Ok(()), _) if !peer.reachable => return Ok(Some("is out of reach".to_owned())),
                 (Ok(()), Health::Stale(reason)) => {

@@ -280,6 +280,7 @@ fn host_records() -> String {
     let hosted = Hosted {
         assignment: assignment.into(),
         sequence: 8,
+        origin_name: user.site.clone(),
         owner: user.clone(),
         lease_seconds: Some(9),
         accepted: Timestamp(10),

@@ -40,7 +40,9 @@ fn a_user_needs_both_a_name_and_a_site() {
 
 #[test]
 fn a_job_id_follows_from_origin_owner_and_key() {
-    let id = |site, owner: &str, key| JobId::derive(SiteId([site; 32]), &owner.parse().unwrap(), key);
+    let id = |site, owner: &str, key| {
+        JobId::derive(SiteId([site; 32]), &format!("{owner}@north").parse().unwrap(), key)
+    };
     assert_eq!(id(1, "ada", "k"), id(1, "ada", "k"));
     for other in [id(2, "ada", "k"), id(1, "bob", "k"), id(1, "ada", "l"), id(1, "ad", "ak")] {
         assert_ne!(id(1, "ada", "k"), other);
