@@ -1,5 +1,6 @@
 //! Readers for what people write: the site file, job files, and the sizes and times in them.
 
+pub mod filter;
 pub mod job;
 mod resources;
 pub mod site;

@@ -1,5 +1,6 @@
 //! The site file, `gridmoot.toml`.
 
+mod discovery;
 mod export;
 mod locator;
 mod manager;
@@ -19,6 +20,7 @@ use std::{
 pub use export::Export;
 use gridmoot_protocol::{
     ids::{SiteName, UserName},
+    peering::Peering,
     placement::Placement,
 };
 pub use locator::Locator;
@@ -33,8 +35,8 @@ pub use translations::{LocalWords, Translations};
 pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
 use self::{
-    export::WrittenExport, manager::WrittenManager, placement::WrittenPlacement, storage::WrittenStorage,
-    translations::WrittenHardware, words::AbsolutePath,
+    discovery::WrittenDiscovery, export::WrittenExport, manager::WrittenManager, placement::WrittenPlacement,
+    storage::WrittenStorage, translations::WrittenHardware, words::AbsolutePath,
 };
 use crate::source::{FileError, List, Parsed, Source};
 
@@ -49,6 +51,7 @@ pub struct SiteFile {
     pub transports: Vec<Transport>,
     pub api: Option<ApiAddress>,
     pub spool: Option<PathBuf>,
+    pub discovery: Peering,
     pub placement: Placement,
     pub storage: Storage,
     pub export: Export,
@@ -67,6 +70,8 @@ struct WrittenSite {
     transports: List<Transport>,
     api: Option<Parsed<ApiAddress>>,
     spool: Option<Parsed<AbsolutePath>>,
+    #[serde(default)]
+    discovery: WrittenDiscovery,
     #[serde(default)]
     placement: WrittenPlacement,
     #[serde(default)]
@@ -133,6 +138,7 @@ impl SiteFile {
             },
             api: written.api.map(|api| api.0),
             spool: written.spool.map(|spool| spool.0.0),
+            discovery: written.discovery.into(),
             placement: written.placement.into(),
             storage,
             export: written.export.into(),

@@ -1,167 +1,96 @@
-//! The members of the federation and the last advert of each, as a pure state machine.
+//! The adverts that a site holds: of those it follows or serves, and those that searches have found.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use gridmoot_protocol::{
-    ids::{SiteId, SiteName},
-    membership::{Founding, Member},
-    origin::Peer,
-    time::Moment,
-};
+use gridmoot_protocol::{charter::Charter, codec::KIB, enveloped, ids::SiteId, signed::Signed, time::Moment};
+use serde::{Deserialize, Serialize};
 
-use crate::advert::{Advert, Card, LIFETIME, Snapshot};
+use crate::advert::{Advert, LIFETIME};
 
-pub struct Directory {
-    founding: Founding,
-    sites: BTreeMap<SiteId, Listing>,
-}
+#[derive(Default)]
+pub struct Directory(BTreeMap<SiteId, Listing>);
 
 #[derive(Clone, Debug)]
 pub struct Listing {
-    pub member: Member,
-    pub card: Card,
-    /// Kept after it expires, for its addresses and to say what the site could run.
-    pub advert: Option<Advert>,
+    pub signed: Signed<Advert>,
+    /// Kept after it expires, to say what the site could run.
+    pub advert: Advert,
     pub expires: Moment,
-    pub linked: bool,
+    /// When it was last heard of, even as lapsed.
+    pub heard: Moment,
 }
 
-/// What a card told the directory.
+/// An advert as it is passed on or stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hearsay {
+    pub site: SiteId,
+    pub advert: Signed<Advert>,
+    /// Zero if the site is not known to be up.
+    pub life_left: Duration,
+}
+
+enveloped!(Hearsay, KnownAdvert, version 1, max 56 * KIB);
+
+/// What an advert told the directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Change {
     /// It was known, or is older than what is known.
     Nothing,
     /// Only the site's load, or that it is still there.
-    Load(SiteId),
-    /// A new member, address, share or revocation: worth keeping across a restart.
-    Lasting(SiteId),
+    Load,
+    /// What the site offers.
+    Lasting,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Forgery {
-    #[error("the certificate was not signed by an admin of this federation")]
-    Certificate,
-    #[error("the advert was not signed by the site that it describes")]
-    Advert,
-    #[error("the revocation was not signed by an admin of this federation")]
-    Revocation,
-}
+#[error("the advert was not signed by the site that it describes")]
+pub struct ForgedAdvert;
 
 impl Directory {
-    pub fn new(founding: Founding) -> Self {
-        Self { founding, sites: BTreeMap::new() }
-    }
-
-    /// Takes a card that has at most `life_left` to live.
-    pub fn learn(&mut self, card: Card, life_left: Duration, now: Moment) -> Result<News, Forgery> {
-        let claimed = card.certificate.peek().map_err(|_| Forgery::Certificate)?;
-        let known = self.sites.get(&claimed.id);
-        // Most cards in a snapshot are known to the byte, and need no signature check.
-        let member = match known {
-            Some(known) if known.card.certificate == card.certificate => claimed,
-            _ => self.founding.check(&card.certificate).ok_or(Forgery::Certificate)?,
+    pub fn learn(
+        &mut self,
+        hearsay: Hearsay,
+        charter: &Charter,
+        now: Moment,
+    ) -> Result<Change, ForgedAdvert> {
+        let Hearsay { site, advert: signed, life_left } = hearsay;
+        if let Some(known) = self.0.get_mut(&site).filter(|known| known.signed == signed) {
+            known.heard = now;
+            // A restart forgets how long adverts had left, and a better-informed site says it again.
+            let is_revived = known.expires == Moment::default() && !life_left.is_zero();
+            if is_revived {
+                known.expires = expiry(&known.advert, life_left, now);
+            }
+            return Ok(if is_revived { Change::Load } else { Change::Nothing });
+        }
+        let advert = charter.word_of(site, &signed).ok_or(ForgedAdvert)?;
+        let change = match self.0.get(&site) {
+            Some(known) if advert.sequence <= known.advert.sequence => return Ok(Change::Nothing),
+            Some(known) if advert.offers_the_same(&known.advert) => Change::Load,
+            _ => Change::Lasting,
         };
-        let site = member.id;
-        if known.is_some_and(Listing::is_revoked) {
-            return Ok(News::Nothing);
-        }
-        if let Some(revocation) = &card.revocation {
-            if !self.founding.revokes(revocation, site) {
-                return Err(Forgery::Revocation);
-            }
-            let card = Card { advert: None, ..card };
-            self.sites.insert(
-                site,
-                Listing { member, card, advert: None, expires: Moment::default(), linked: false },
-            );
-            return Ok(News::Lasting(site));
-        }
-        let advert = match &card.advert {
-            Some(signed) if known.is_some_and(|known| known.card.advert.as_ref() == Some(signed)) => {
-                // A restart forgets how long adverts had left, and a snapshot says it again.
-                return Ok(self.revive(site, life_left, now));
-            }
-            Some(signed) if signed.signer() == site => {
-                Some(signed.verify(self.founding.id()).map_err(|_| Forgery::Advert)?)
-            }
-            Some(_) => return Err(Forgery::Advert),
-            None => None,
-        };
-        let news = match (known.map(|known| &known.advert), &advert) {
-            (Some(_), None) => return Ok(News::Nothing),
-            (Some(Some(old)), Some(new)) if new.sequence <= old.sequence => return Ok(News::Nothing),
-            (Some(Some(old)), Some(new)) if new.offers_the_same(old) => News::Load(site),
-            _ => News::Lasting(site),
-        };
-        let expires = expiry(advert.as_ref(), life_left, now);
-        let linked = known.is_some_and(|known| known.linked);
-        self.sites.insert(site, Listing { member, card, advert, expires, linked });
-        Ok(news)
+        self.0.insert(site, Listing { signed, expires: expiry(&advert, life_left, now), advert, heard: now });
+        Ok(change)
     }
 
-    fn revive(&mut self, site: SiteId, life_left: Duration, now: Moment) -> News {
-        match self.sites.get_mut(&site) {
-            Some(listing) if listing.expires == Moment::default() && !life_left.is_zero() => {
-                listing.expires = expiry(listing.advert.as_ref(), life_left, now);
-                News::Load(site)
-            }
-            _ => News::Nothing,
-        }
-    }
-
-    /// Takes a card from this site's own store, where its age is unknown.
-    pub fn remember(&mut self, card: Card) -> Result<News, Forgery> {
-        self.learn(card, Duration::ZERO, Moment::default())
-    }
-
-    pub fn snapshot(&self, now: Moment) -> Snapshot {
-        Snapshot(
-            self.sites.values().map(|listing| (listing.card.clone(), listing.expires.since(now))).collect(),
-        )
-    }
-
-    pub fn set_linked(&mut self, site: SiteId, linked: bool) {
-        if let Some(listing) = self.sites.get_mut(&site) {
-            listing.linked = linked;
-        }
+    pub fn forget(&mut self, site: SiteId) {
+        self.0.remove(&site);
     }
 
     pub fn get(&self, site: SiteId) -> Option<&Listing> {
-        self.sites.get(&site)
+        self.0.get(&site)
     }
 
-    pub fn named(&self, name: &SiteName) -> Option<&Listing> {
-        self.sites.values().find(|listing| listing.member.name == *name)
+    pub fn listings(&self) -> impl Iterator<Item = (SiteId, &Listing)> {
+        self.0.iter().map(|(site, listing)| (*site, listing))
     }
 
-    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
-        self.sites.values()
+    pub fn hearsay(&self, site: SiteId, now: Moment) -> Option<Hearsay> {
+        let listing = self.get(site)?;
+        Some(Hearsay { site, advert: listing.signed.clone(), life_left: listing.expires.since(now) })
     }
 }
 
-/// A card that comes with no life counts as never timed, so that a better-informed site can revive it.
-fn expiry(advert: Option<&Advert>, life_left: Duration, now: Moment) -> Moment {
-    match advert {
-        Some(advert) if !life_left.is_zero() => now + advert.lifetime.min(life_left).min(LIFETIME),
-        _ => Moment::default(),
-    }
-}
-
-impl Listing {
-    pub fn is_revoked(&self) -> bool {
-        self.card.revocation.is_some()
-    }
-
-    pub fn is_reachable(&self, now: Moment) -> bool {
-        self.linked && now < self.expires
-    }
-
-    /// The site as an origin needs to know it.
-    pub fn peer(&self, now: Moment) -> Peer {
-        Peer {
-            member: self.member.clone(),
-            shares: self.advert.as_ref().map(|advert| advert.shares.clone()),
-            reachable: self.is_reachable(now),
-        }
-    }
+fn expiry(advert: &Advert, life_left: Duration, now: Moment) -> Moment {
+    if life_left.is_zero() { Moment::default() } else { now + advert.lifetime.min(life_left).min(LIFETIME) }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use gridmoot_config::site::{self, SiteFile};
-use gridmoot_discovery::advert::Card;
+use gridmoot_discovery::card::{Fact, SITES_MAX};
 use gridmoot_protocol::{
     codec::{self, MIB},
     enveloped,
@@ -33,9 +33,9 @@ pub struct SiteDir(pub PathBuf);
 pub struct Membership {
     pub founding: Founding,
     pub certificate: Certificate,
-    /// The sites to dial first.
-    #[serde(deserialize_with = "codec::at_most::<{ gridmoot_discovery::advert::SITES_MAX }, _, _>")]
-    pub contacts: Vec<Card>,
+    /// As it stood then.
+    #[serde(deserialize_with = "codec::at_most::<{ 2 * SITES_MAX }, _, _>")]
+    pub roster: Vec<Fact>,
 }
 
 enveloped!(Membership, Membership, version 1, max 32 * MIB);

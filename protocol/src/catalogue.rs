@@ -31,6 +31,16 @@ impl Catalogue {
         Self::Exact(names.into_iter().flat_map(requests_met_by).map(str::to_ascii_lowercase).collect())
     }
 
+    /// `None` if any of them is a filter.
+    pub fn union<'a>(catalogues: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        let mut all = BTreeSet::new();
+        for catalogue in catalogues {
+            let Self::Exact(keys) = catalogue else { return None };
+            all.extend(keys);
+        }
+        Some(Self::Exact(all.into_iter().cloned().collect()))
+    }
+
     pub fn has(&self, request: &str) -> bool {
         let key = request.to_ascii_lowercase();
         match self {

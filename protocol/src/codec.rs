@@ -21,14 +21,15 @@ pub enum Kind {
     Certificate = 5,
     Invitation = 6,
     Advert = 7,
-    Card = 8,
-    Snapshot = 9,
+    Fact = 8,
+    Note = 9,
     Knock = 10,
     KnockAnswer = 11,
     Membership = 12,
     Token = 13,
     FileRequest = 14,
     FileAnswer = 15,
+    Contact = 16,
     Counter = 32,
     Submitted = 33,
     JobRecord = 34,
@@ -37,7 +38,7 @@ pub enum Kind {
     Hosted = 37,
     SeenAwards = 38,
     JobId = 39,
-    KnownSite = 40,
+    KnownAdvert = 40,
     Redemption = 41,
     AwardsMade = 42,
     Heard = 43,
@@ -45,7 +46,7 @@ pub enum Kind {
     Receipt = 45,
     Controls = 46,
     Tenancy = 47,
-    Revocation = 48,
+    Decree = 48,
     BackupRecord = 49,
     Plan = 64,
     JournalEntry = 65,
@@ -111,6 +112,11 @@ pub fn check_size<T: Enveloped>(size: usize) -> Result<(), CodecError> {
         return Err(CodecError::TooLarge { kind: T::KIND, size, limit: T::MAX_BYTES });
     }
     Ok(())
+}
+
+/// For a stream that carries envelopes of several kinds.
+pub fn holds<T: Enveloped>(envelope: &[u8]) -> bool {
+    envelope.starts_with(&(T::KIND as u16).to_le_bytes())
 }
 
 pub fn decode<T: Enveloped>(bytes: &[u8]) -> Result<T, CodecError> {

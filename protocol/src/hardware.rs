@@ -64,11 +64,12 @@ pub fn architecture(name: &str) -> String {
 
 /// `a100` is in `NVIDIA A100-SXM4-80GB`, and `a10` is not.
 fn has_words(has: &str, asked: &str) -> bool {
-    let words = |text: &str| -> BTreeSet<String> {
-        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        words.map(str::to_lowercase).collect()
-    };
     words(asked).is_subset(&words(has))
+}
+
+pub(crate) fn words(text: &str) -> BTreeSet<String> {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
 }
 
 fn check_name(

@@ -5,10 +5,12 @@
 
 mod broker;
 pub mod catalogue;
+pub mod charter;
 pub mod codec;
 pub mod continuity;
 pub mod controls;
 pub mod files;
+pub mod filter;
 pub mod hardware;
 pub mod host;
 pub mod ids;
@@ -19,6 +21,7 @@ pub mod message;
 pub mod origin;
 pub mod outcome;
 pub mod pattern;
+pub mod peering;
 pub mod placement;
 pub mod record;
 pub mod requirements;

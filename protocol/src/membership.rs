@@ -23,12 +23,6 @@ enveloped!(Member, Certificate, version 1, max KIB);
 /// An admin's word that a site is a member.
 pub type Certificate = Signed<Member>;
 
-/// An admin's word that a site is a member no longer. It is never taken back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revocation(pub SiteId);
-
-enveloped!(Revocation, Revocation, version 1, max KIB);
-
 /// The record whose hash names a federation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Founding {
@@ -47,10 +41,6 @@ impl Founding {
     /// The member that a certificate names, if one of this federation's admins signed it.
     pub fn check(&self, certificate: &Certificate) -> Option<Member> {
         self.admins.contains(&certificate.signer()).then(|| certificate.verify(self.id()).ok())?
-    }
-
-    pub fn revokes(&self, revocation: &Signed<Revocation>, site: SiteId) -> bool {
-        self.admins.contains(&revocation.signer()) && revocation.verify(self.id()) == Ok(Revocation(site))
     }
 
     pub fn certify(&self, admin: &SiteKey, member: &Member) -> Certificate {

@@ -46,8 +46,12 @@ pub enum Table {
     Recovery = b'R',
     /// nothing → `Controls`
     Controls = b'C',
-    /// site → its certificate and last advert
+    /// site → its card
     Sites = b'm',
+    /// count → a decree, in the order in which they were enacted here
+    Decrees = b'D',
+    /// site → its last advert, in a federation small enough to link to all
+    Adverts = b'A',
     /// invitation → the site that used it
     Redemptions = b'i',
 }

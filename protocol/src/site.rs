@@ -92,6 +92,7 @@ impl Site {
                 self.host.linked(site, now, step);
             }
             Event::Peer(peer) => self.origin.update_peer(peer),
+            Event::SeesAll(sees_all) => self.origin.update_horizon(sees_all),
             Event::Revoked(member) => {
                 self.host.expel(member.id, now, step);
                 self.origin.expel(member);

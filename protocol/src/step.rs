@@ -7,11 +7,11 @@ use crate::{
     controls::Control,
     files::Blob,
     host::{Capacity, ManagerPolicy},
-    ids::{AttemptId, JobId, Label, ShareName, SiteId, UserName},
+    ids::{AttemptId, JobId, Label, ShapeId, ShareName, SiteId, UserName},
     index_set::IndexSet,
     membership::Member,
     message::{Body, Message},
-    origin::{Archive, Destination, Look, Peer, Submitted},
+    origin::{Archive, Destination, Look, Peer, Submitted, Wish},
     outcome::{Kill, Report},
     placement::Placement,
     record::Batch,
@@ -35,6 +35,8 @@ pub enum Event {
     Linked(SiteId),
     /// The directory's view of another member has changed.
     Peer(Peer),
+    /// Whether the directory follows every member, or only those that a search has found.
+    SeesAll(bool),
     /// A driver has looked at its batch system.
     Capacity(Capacity),
     /// Another site holds an advert of this one, with this stamp.
@@ -144,6 +146,8 @@ pub enum Effect {
         to: SiteId,
         message: Message,
     },
+    /// Search the federation for hosts. Answered by an [`Event::Peer`] for each that is found.
+    Seek(ShapeId, Box<Wish>),
     /// Someone may be watching this job.
     Changed(JobId),
     /// Bring an attempt's bundle to the origin. Answered by [`OriginEvent::Collected`].

@@ -5,6 +5,7 @@ mod api;
 mod backups;
 mod confinement;
 mod crashes;
+mod discovery;
 mod fairness;
 mod files;
 mod glue;

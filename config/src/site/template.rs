@@ -57,6 +57,10 @@ listen = "{listen}"
 # Where jobs run. A batch system's compute nodes must see it at the same path.
 # spool = "/scratch/gridmoot"
 
+# Super-peers hold other sites' adverts and relay for them. "willing", the default, serves if
+# elected, "pinned" serves before any such, and "never" does not. See docs/discovery.md.
+# discovery.super_peer = "pinned"
+
 # How this site's jobs find a host: late-binding (the default), isolated, earliest-start,
 # best-rank or queued-at-K. See docs/placement.md.
 # placement.strategy = "earliest-start"

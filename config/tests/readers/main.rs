@@ -2,6 +2,7 @@
 
 mod any_input;
 mod dialects;
+mod filter;
 mod job;
 mod saved_forms;
 mod site;

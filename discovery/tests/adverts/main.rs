@@ -1,18 +1,23 @@
 //! Adverts, from the site that writes them to the directories that hold them.
 
 mod advertiser;
+mod aggregates;
 mod catalogues;
 mod directory;
+mod election;
 mod memory;
+mod roster;
 
 use std::time::Duration;
 
 use gridmoot_discovery::advert::{Advert, Advertiser};
 use gridmoot_protocol::{
-    ids::ShareName,
+    ids::{ShareName, SiteId},
+    membership::Founding,
     resources::CPUS,
     share::{Health, Isolation, Share},
-    time::Moment,
+    signed::SiteKey,
+    time::{Moment, Timestamp},
 };
 
 fn at(seconds: u64) -> Moment {
@@ -37,8 +42,19 @@ fn share(lend_percent: u8, free_cpus: u64) -> Share {
     }
 }
 
-fn advertiser() -> Advertiser {
-    Advertiser::new(vec!["south.example:7410".into()], "1.0".into())
+const ADMIN: u8 = 1;
+const SOUTH: u8 = 2;
+
+fn key(seed: u8) -> SiteKey {
+    SiteKey::from_seed([seed; 32])
+}
+
+fn south() -> SiteId {
+    key(SOUTH).id()
+}
+
+fn founding() -> Founding {
+    Founding { founder: "north".parse().unwrap(), admins: [key(ADMIN).id()].into(), founded: Timestamp(0) }
 }
 
 fn began(began: u64) -> gridmoot_protocol::continuity::Stamp {
@@ -46,7 +62,7 @@ fn began(began: u64) -> gridmoot_protocol::continuity::Stamp {
 }
 
 fn advert(start: u64, count: u64, share: Share) -> Advert {
-    let mut advert = advertiser().next(vec![share], began(start), at(0)).unwrap().clone();
+    let mut advert = Advertiser::default().next(vec![share], began(start), 0, at(0)).unwrap().clone();
     advert.sequence.count = count;
     advert
 }

@@ -1,6 +1,6 @@
 //! What one envelope can make its reader allocate. `--nocapture` shows the figures.
 
-use gridmoot_discovery::advert::{Advert, Snapshot};
+use gridmoot_discovery::{advert::Advert, note::Note};
 use gridmoot_protocol::{
     codec::{self, Enveloped, MIB},
     share::Environment,
@@ -32,11 +32,11 @@ fn an_advert_full_of_tiny_maps_is_bounded() {
 }
 
 #[test]
-fn a_snapshot_full_of_blank_cards_is_refused() {
-    // Zeros decode as a signer, an empty envelope and signature, no advert and no life left.
-    const BLANK_BYTES: usize = 37;
-    let count = (Snapshot::MAX_BYTES - 16) / BLANK_BYTES;
-    let header = &codec::encode(&Snapshot::default())[..4];
+fn a_note_full_of_blank_cards_is_refused() {
+    // Zeros decode as a card with a signer, an empty envelope and signature, and no contact.
+    const BLANK_BYTES: usize = 36;
+    let count = (Note::MAX_BYTES - 16) / BLANK_BYTES;
+    let header = &codec::encode(&Note::Facts(Vec::new()))[..5];
     let bytes = [header, &codec::fingerprint(&count), &vec![0; count * BLANK_BYTES]].concat();
-    assert!(!decodes_within::<Snapshot>(16, &bytes));
+    assert!(!decodes_within::<Note>(1, &bytes));
 }

@@ -10,6 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use gridmoot_protocol::{
+    charter::Decree,
     controls::Control,
     ids::{ShareChoice, SiteName, Users},
     step::Event,
@@ -80,9 +81,9 @@ pub async fn orders(State(node): State<Arc<Node>>, _: Admin) -> Json<Orders> {
         drained: core.site.controls().drained.keys().map(name).collect(),
         banned: core.site.controls().banned.iter().map(ToString::to_string).collect(),
         revoked: core
-            .directory
-            .listings()
-            .filter(|site| site.is_revoked())
+            .roster()
+            .entries()
+            .filter(|site| site.is_expelled)
             .map(|site| site.member.name.to_string())
             .collect(),
         hosting: core.site.host().attempts().count(),
@@ -171,7 +172,10 @@ async fn revoke(node: &Node, name: SiteName) -> Result<(), ApiError> {
         if founding.admins.contains(&site) {
             return Err(ApiError::invalid("the federation's admin site cannot be revoked"));
         }
-        node.engine.change(move |core, now| core.revoke(site, now)).await;
+        node.engine
+            .change(move |core, now| core.overlay.decree(&Decree::Expel(site), now.moment))
+            .await
+            .map_err(ApiError::invalid)?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use axum::{
 };
 use gridmoot_discovery::advert::LIFETIME;
 use gridmoot_protocol::{
+    filter::Filter,
     ids::{JobId, ShareName, SiteName},
     origin::{JobRecord, JobState, Submitted},
     record::{Records, Table},
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     caller::Caller,
     error::{ApiError, Parameters, field},
+    hosts,
     status::json_time,
 };
 use crate::{
@@ -60,6 +62,9 @@ pub(super) async fn describe(
     Parameters(query): Parameters<GlueQuery>,
 ) -> Result<Response, ApiError> {
     let name = query.site.map_or(Ok(node.identity.me.name.clone()), |name| field("site", &name))?;
+    if name != node.identity.me.name {
+        hosts::describe(&node, Filter::sites([&name])).await;
+    }
     let store = node.store.clone();
     let jobs = blocking(move || unfinished_jobs(&store, &caller)).await?;
     let (reader, now) = (node.clone(), node.engine.now().moment);
@@ -99,22 +104,21 @@ fn unfinished_jobs(store: &Store, caller: &Caller) -> std::io::Result<Vec<JobId>
 }
 
 fn known_site(node: &Node, core: &Core, name: &SiteName, now: Moment) -> Result<Site, ApiError> {
-    let listing = core.directory.named(name).ok_or_else(|| {
+    let entry = core.roster().named(name).ok_or_else(|| {
         let message = format!("the federation has no site named {name}: `gridmoot sites` lists them");
         ApiError::new(StatusCode::NOT_FOUND, message)
     })?;
-    let advert = listing.advert.as_ref();
-    let (shares, reachable, validity) = if listing.member.id == node.identity.me.id {
-        (core.site.shares(), true, LIFETIME)
-    } else {
-        let shares = advert.map(|advert| advert.shares.clone()).unwrap_or_default();
-        (shares, listing.is_reachable(now), listing.expires.since(now))
+    let (site, contact) = (entry.member.id, entry.contact.as_ref());
+    let (shares, reachable, validity) = match core.overlay.directory().get(site) {
+        _ if site == node.identity.me.id => (core.site.shares(), true, LIFETIME),
+        Some(it) => (it.advert.shares.clone(), core.overlay.is_reachable(site, now), it.expires.since(now)),
+        None => Default::default(),
     };
     Ok(Site {
         federation: node.identity.federation,
-        member: listing.member.clone(),
-        addresses: advert.map(|advert| advert.addresses.clone()).unwrap_or_default(),
-        version: advert.map(|advert| advert.version.clone()),
+        member: entry.member.clone(),
+        addresses: contact.map(|contact| contact.addresses.clone()).unwrap_or_default(),
+        version: contact.map(|contact| contact.version.clone()),
         reachable,
         validity,
         shares,

@@ -6,6 +6,7 @@ mod caller;
 mod error;
 mod files;
 pub mod glue;
+mod hosts;
 mod in_place;
 mod jobs;
 mod logs;

@@ -13,10 +13,9 @@ impl PlacementStatus {
         let (placement, is_delegated) = (origin.placement(), origin.broker(core.now.moment).is_some());
         let other = placement.broker.as_ref().filter(|broker| *broker != home);
         let problem = other.filter(|_| !is_delegated).map(|broker| {
-            let listing = core.directory.listings().find(|listing| listing.member.name == *broker);
-            let trouble = match listing {
+            let trouble = match core.roster().named(broker) {
                 None => "is no member of the federation (`gridmoot sites` lists them)",
-                Some(listing) if listing.is_revoked() => "is no longer a member",
+                Some(entry) if entry.is_expelled => "is no longer a member",
                 Some(_)
                     if core
                         .site

@@ -2,47 +2,151 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Json, extract::State};
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderName, StatusCode},
+    response::{AppendHeaders, IntoResponse},
+};
+use gridmoot_discovery::{
+    advert::Advert,
+    note::{End, Finding, Question},
+    roster::{Entry, Roster},
+};
 use gridmoot_protocol::{
+    filter::{Filter, Profile},
+    ids::SiteId,
     resources::{CPUS, Quantities},
     share::Share,
 };
 
 use super::{
     caller::Caller,
-    types::{ShareStatus, SiteState, SiteStatus},
+    error::{ApiError, Parameters},
+    types::{PARTIAL_HEADER, ShareStatus, SiteState, SiteStatus, SitesQuery},
 };
-use crate::daemon::Node;
+use crate::{
+    blocking,
+    daemon::{Core, Node, lookups},
+};
 
-pub async fn list(State(node): State<Arc<Node>>, _: Caller) -> Json<Vec<SiteStatus>> {
-    let (listings, own_shares) = node
-        .engine
-        .read(|core| (core.directory.listings().cloned().collect::<Vec<_>>(), core.site.shares()))
-        .await;
-    let now = node.engine.now().moment;
-    let describe = |listing: gridmoot_discovery::directory::Listing| {
-        let state = match listing.member.id == node.identity.me.id {
-            true => SiteState::Home,
-            false if listing.is_revoked() => SiteState::Revoked,
-            false if listing.is_reachable(now) => SiteState::Up,
-            false => SiteState::Unreachable,
+/// What this site knows of another at first hand.
+#[derive(Default)]
+struct Seen {
+    advert: Option<Advert>,
+    is_reachable: bool,
+    is_silent: bool,
+    is_super_peer: bool,
+    failure: Option<String>,
+}
+
+pub async fn list(
+    State(node): State<Arc<Node>>,
+    _: Caller,
+    Parameters(query): Parameters<SitesQuery>,
+) -> Result<impl IntoResponse, ApiError> {
+    let filter = query.filter.as_deref().map(gridmoot_config::filter::parse).transpose();
+    let filter =
+        filter.map_err(|error| ApiError::invalid(format!("the expression cannot be read {error}")))?;
+    let question = Question::Sites(filter.clone().unwrap_or_else(Filter::everything));
+    let found = if node.lookups.sees_all() { None } else { Some(lookups::search(&node, question).await) };
+    let (findings, end) = found.map_or((BTreeMap::new(), End::Whole), |found| (found.findings, found.end));
+    if end == End::Failed && filter.is_some() {
+        let message = "no super-peer answers just now, so the federation cannot be searched: try again in half a minute";
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    let me = node.identity.me.id;
+    let (roster, mut seen) =
+        node.engine.read(move |core| (core.overlay.roster().clone(), first_hand(core, me))).await;
+    let describe_all = move || {
+        for finding in findings.values() {
+            seen.entry(finding.holder).or_default().is_super_peer = true;
+        }
+        let describe = |entry: &Entry| {
+            let (seen, finding) =
+                (seen.remove(&entry.member.id).unwrap_or_default(), findings.get(&entry.member.id));
+            status(&node, &roster, entry, (seen, finding), filter.as_ref())
         };
-        let advert = listing.advert.as_ref();
-        let shares =
-            if state == SiteState::Home { Some(&own_shares) } else { advert.map(|advert| &advert.shares) };
-        SiteStatus {
-            name: listing.member.name.to_string(),
-            id: listing.member.id.to_string(),
-            state,
-            transport: node.net.transport_to(listing.member.id).map(|transport| transport.to_string()),
-            addresses: advert.map(|advert| advert.addresses.clone()).unwrap_or_default(),
-            version: advert.map(|advert| advert.version.clone()),
-            shares: shares.into_iter().flatten().map(share_status).collect(),
+        let mut sites = Vec::from_iter(roster.entries().filter_map(describe));
+        sites.sort_by(|a, b| a.name.cmp(&b.name));
+        sites
+    };
+    let partial = (end != End::Whole).then_some((HeaderName::from_static(PARTIAL_HEADER), "true"));
+    Ok((AppendHeaders(partial), Json(blocking(describe_all).await)))
+}
+
+fn first_hand(core: &Core, me: SiteId) -> BTreeMap<SiteId, Seen> {
+    let (overlay, now) = (&core.overlay, core.now.moment);
+    let see = |site| {
+        let mut advert = overlay.directory().get(site).map(|listing| listing.advert.clone());
+        // Its own advert may be a second behind.
+        advert.iter_mut().filter(|_| site == me).for_each(|own| own.shares = core.site.shares());
+        Seen {
+            advert,
+            is_reachable: overlay.is_reachable(site, now),
+            is_silent: overlay.is_silent(site, now),
+            is_super_peer: overlay.is_serving(site),
+            failure: overlay.failure(site).map(str::to_owned),
         }
     };
-    let mut sites: Vec<SiteStatus> = listings.into_iter().map(describe).collect();
-    sites.sort_by(|a, b| a.name.cmp(&b.name));
-    Json(sites)
+    core.roster().entries().map(|entry| (entry.member.id, see(entry.member.id))).collect()
+}
+
+/// `None` if it has nothing that the filter asks for.
+fn status(
+    node: &Node,
+    roster: &Roster,
+    Entry { member, contact, is_expelled, .. }: &Entry,
+    (seen, finding): (Seen, Option<&Finding>),
+    filter: Option<&Filter>,
+) -> Option<SiteStatus> {
+    let reported = finding.and_then(|finding| roster.charter().word_of(member.id, &finding.hearsay.advert));
+    let listed = finding.filter(|finding| finding.is_up() && reported.is_some());
+    let route = node.net.route_to(member.id);
+    let state = match finding {
+        _ if member.id == node.identity.me.id => SiteState::Home,
+        _ if *is_expelled => SiteState::Revoked,
+        Some(_) if route.is_none() && (listed.is_none() || seen.is_silent) => SiteState::Unreachable,
+        _ if seen.is_reachable || listed.is_some() => SiteState::Up,
+        _ => SiteState::Unreachable,
+    };
+    let advert = reported.into_iter().chain(seen.advert).max_by_key(|advert| advert.sequence);
+    let mut shares = advert.as_ref().map(|advert| Vec::from_iter(&advert.shares)).unwrap_or_default();
+    if let Some(filter) = filter {
+        let profiles = Profile::all_of(&member.name, &advert.as_ref()?.shares);
+        let matching = Vec::from_iter(profiles.iter().filter(|it| filter.matches(it)).map(|it| it.share));
+        shares.retain(|share| matching.contains(&Some(*share)));
+        matching.first()?;
+    }
+    let name = |site: &SiteId| Some(roster.get(*site)?.member.name.as_str());
+    let unlinked = || {
+        let relays = Vec::from_iter(contact.as_ref()?.reach.relays.iter().filter_map(name)).join(" or ");
+        Some(if relays.is_empty() {
+            "when needed".to_owned()
+        } else {
+            format!("when needed, through {relays}")
+        })
+    };
+    let silence = match (contact, finding) {
+        (None, _) => "it has joined, but its node has never been heard from",
+        (_, Some(_)) => "its super-peers have lost it",
+        _ if node.lookups.sees_all() => "it has not answered yet",
+        _ => "no super-peer lists it",
+    };
+    Some(SiteStatus {
+        name: member.name.to_string(),
+        id: member.id.to_string(),
+        state,
+        transport: node.net.transport_to(member.id).map(|transport| transport.to_string()),
+        route: route.or_else(unlinked).filter(|_| state == SiteState::Up),
+        problem: (state == SiteState::Unreachable)
+            .then(|| seen.failure.unwrap_or_else(|| silence.to_owned())),
+        super_peer: seen.is_super_peer,
+        addresses: contact.as_ref().map(|contact| contact.addresses.clone()).unwrap_or_default(),
+        version: contact.as_ref().map(|contact| contact.version.clone()),
+        submits_only: advert.as_ref().is_some_and(|advert| advert.shares.is_empty()),
+        shares: shares.into_iter().map(share_status).collect(),
+    })
 }
 
 fn share_status(share: &Share) -> ShareStatus {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use axum::http::StatusCode;
+use gridmoot_discovery::roster::Roster;
 use gridmoot_protocol::{
     ids::{JobId, SiteId},
     origin::{Gate, JobState, JobView, Phase, SiteReason, Submitted},
@@ -35,7 +36,7 @@ pub struct Job {
 
 /// What the engine knows of some jobs at one moment.
 pub struct Sighting {
-    names: BTreeMap<SiteId, String>,
+    roster: Arc<Roster>,
     /// The unfinished ones.
     live: BTreeMap<JobId, (JobView, Vec<SiteReason>)>,
 }
@@ -130,7 +131,7 @@ impl Sighting {
     pub fn take(core: &Core, jobs: &[JobId]) -> Self {
         let origin = core.site.origin();
         Self {
-            names: origin.peers().map(|peer| (peer.member.id, peer.member.name.to_string())).collect(),
+            roster: core.overlay.roster().clone(),
             live: jobs
                 .iter()
                 .filter_map(|&id| Some((id, (origin.view(id)?, origin.why_waiting(id, core.now.moment)))))
@@ -139,7 +140,7 @@ impl Sighting {
     }
 
     pub fn name(&self, site: SiteId) -> String {
-        self.names.get(&site).cloned().unwrap_or_else(|| site.to_string())
+        self.roster.get(site).map_or_else(|| site.to_string(), |entry| entry.member.name.to_string())
     }
 
     /// Reads the store if the job has finished.

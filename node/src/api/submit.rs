@@ -25,6 +25,7 @@ use gridmoot_protocol::{
 use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
+    hosts::{self, Knowledge},
     in_place, requirements,
     status::{Job, Sighting},
     types::{Amount, Input, JobRequest, JobStatus, ScriptRequest, SiteVerdict, Text},
@@ -87,6 +88,7 @@ pub async fn submit(
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
     let most_jobs = node.settings().storage.max_jobs_per_user;
+    let knowledge = hosts::look_for(&node, &fresh.spec).await;
     let accept = move |core: &mut Core, now| {
         if core.site.origin().view(id).is_some() || store.contains(&Table::Specs.key().job(id))? {
             return Ok(false);
@@ -100,7 +102,7 @@ pub async fn submit(
         }
         match submission.record.batch {
             Some(_) => admit_owner(core, &submission.spec, most_jobs)?,
-            None => drop(admit(core, &submission.spec, most_jobs, kept_home.as_deref())?),
+            None => drop(admit(core, &submission.spec, most_jobs, kept_home.as_deref(), knowledge)?),
         }
         core.site.submit(submission, now);
         Ok::<_, ApiError>(true)
@@ -131,8 +133,9 @@ pub async fn check(
     let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
     let spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
     let most_jobs = node.settings().storage.max_jobs_per_user;
+    let knowledge = hosts::look_for(&node, &spec).await;
     let prospects = move |core: &Core| {
-        let mut reasons = admit(core, &spec, most_jobs, kept_home.as_deref())?;
+        let mut reasons = admit(core, &spec, most_jobs, kept_home.as_deref(), knowledge)?;
         for SiteReason { site, reason, .. } in reasons.iter_mut().filter(|reason| reason.hopeful) {
             let start = start_at(core, site, &spec).filter(|_| reason == CAN_RUN_IT);
             start.iter().chain(&untranslated).for_each(|more| *reason += &format!("; {more}"));
@@ -146,7 +149,11 @@ fn start_at(core: &Core, site: &SiteName, spec: &Spec) -> Option<String> {
     if *site == spec.owner.site {
         return describe_start(&core.site.shares(), &spec.needs(), false);
     }
-    describe_start(&core.directory.named(site)?.advert.as_ref()?.shares, &spec.needs(), true)
+    describe_start(
+        &core.overlay.directory().get(core.roster().named(site)?.member.id)?.advert.shares,
+        &spec.needs(),
+        true,
+    )
 }
 
 pub fn check_room(node: &Node) -> Result<(), ApiError> {
@@ -167,12 +174,13 @@ fn admit(
     spec: &Spec,
     most_jobs: u64,
     kept_home: Option<&str>,
+    knowledge: Knowledge,
 ) -> Result<Vec<SiteReason>, ApiError> {
     admit_owner(core, spec, most_jobs)?;
-    core.site
-        .origin()
-        .check_feasible(spec, core.now.moment)
-        .map_err(|reasons| infeasible(&reasons, kept_home))
+    match core.site.origin().check_feasible(spec, core.now.moment) {
+        Err(reasons) if knowledge == Knowledge::Incomplete => Ok(reasons),
+        verdict => verdict.map_err(|reasons| infeasible(&reasons, kept_home, knowledge)),
+    }
 }
 
 pub fn admit_owner(core: &Core, spec: &Spec, most_jobs: u64) -> Result<(), ApiError> {
@@ -248,14 +256,15 @@ fn essence(spec: &Spec) -> Spec {
     spec
 }
 
-fn infeasible(reasons: &[SiteReason], kept_home: Option<&str>) -> ApiError {
-    let mut message = "no site can ever run this job:".to_owned();
+fn infeasible(reasons: &[SiteReason], kept_home: Option<&str>, knowledge: Knowledge) -> ApiError {
+    let when = if knowledge == Knowledge::Searched { "that the super-peers know of can" } else { "can ever" };
+    let mut message = format!("no site {when} run this job:");
     for SiteReason { site, reason, .. } in reasons.iter().take(REASONS_SHOWN_MAX) {
         message += &format!("\n  {site} {reason}");
     }
     if let Some(rule) = kept_home {
         message += &format!("\n  {rule}");
-    } else if reasons.is_empty() {
+    } else if reasons.is_empty() && knowledge == Knowledge::Whole {
         message += "\n  --site and --exclude-site leave no site";
     }
     message += "\nAsk for less, or allow other sites. `gridmoot sites` shows what each one has and lends";
@@ -355,9 +364,9 @@ pub async fn site_ids(node: &Node, names: &[String]) -> Result<BTreeSet<SiteId>,
     }
     let resolve = move |core: &Core| {
         let id = |name: &SiteName| {
-            core.directory.named(name).map(|listing| listing.member.id).ok_or_else(|| {
+            core.roster().named(name).map(|entry| entry.member.id).ok_or_else(|| {
                 let mut known: Vec<&str> =
-                    core.directory.listings().map(|listing| listing.member.name.as_str()).collect();
+                    core.roster().entries().map(|entry| entry.member.name.as_str()).collect();
                 known.sort_unstable();
                 known.truncate(REASONS_SHOWN_MAX);
                 ApiError::invalid(format!(

@@ -359,6 +359,16 @@ pub enum Stream {
     Stderr,
 }
 
+/// Set on a list of sites that some super-peer has had no part in, so that a site may be missing or wrongly down.
+pub const PARTIAL_HEADER: &str = "gridmoot-partial";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SitesQuery {
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SiteStatus {
     pub name: String,
@@ -366,6 +376,12 @@ pub struct SiteStatus {
     pub state: SiteState,
     /// `quic` or `tcp`, while connected.
     pub transport: Option<String>,
+    /// How it is reached, while it is up.
+    pub route: Option<String>,
+    /// Why it is unreachable.
+    pub problem: Option<String>,
+    pub super_peer: bool,
+    pub submits_only: bool,
     pub addresses: Vec<String>,
     pub version: Option<String>,
     pub shares: Vec<ShareStatus>,

@@ -25,7 +25,7 @@ use super::{
     client::Client,
     follow,
     membership::{self, InitOptions},
-    show, submit,
+    submit,
     terminal::{self, say},
 };
 use crate::{
@@ -98,7 +98,7 @@ async fn demonstrate(root: &Path, nodes: &mut Vec<Child>) -> anyhow::Result<()> 
         await_sites(&Client::connect(&home)?, started + 1, &dir).await?;
     }
     let client = Client::connect(&home)?;
-    show::sites(&client, false).await?;
+    super::sites::run(&client, None, false).await?;
     burst(&client, &root.join("work")).await
 }
 

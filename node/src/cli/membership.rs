@@ -101,7 +101,7 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
                 founded: SystemTime::now().into(),
             };
             let certificate = founding.certify(&key, &Member { id: key.id(), name: options.site });
-            Membership { founding, certificate, contacts: Vec::new() }
+            Membership { founding, certificate, roster: Vec::new() }
         }
     };
     durable::write(&dir.membership(), &codec::encode(&membership), 0o600)

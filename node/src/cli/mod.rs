@@ -21,6 +21,7 @@ mod outputs;
 mod remote;
 mod show;
 mod simulate;
+mod sites;
 mod submit;
 mod terminal;
 mod tokens;
@@ -148,8 +149,17 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
     },
-    /// List the federation's sites
-    Sites,
+    /// List the federation's sites, and how each is reached
+    Sites {
+        /// Only the shares with such machines, as in 'gpus >= 4 and (gpu = a100 or gpu = h100)'
+        ///
+        /// Amounts, compared with = != < <= > >=: cpus, memory and gpus of one machine, machines,
+        /// total_cpus, total_gpus, free_cpus, free_gpus, free_memory, gpu_memory, scratch, max_time
+        /// and lend. Names, compared with = and !=: site, queue, manager, kind, isolation, arch, gpu,
+        /// feature, software and data. Resources and attributes that sites have defined count too.
+        #[arg(long = "where", value_name = "EXPRESSION")]
+        filter: Option<String>,
+    },
     /// Describe a site in GLUE 2.0, as XML or with --json as JSON
     Glue {
         /// Any member [default: this site]
@@ -279,7 +289,7 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Doctor { timeout } => {
             return doctor::run(&client()?, &SiteDir::find(dir.clone())?, timeout.0, json).await;
         }
-        Command::Sites => show::sites(&client()?, json).await?,
+        Command::Sites { filter } => sites::run(&client()?, filter, json).await?,
         Command::Glue { site } => glue::run(&client()?, site, json).await?,
         Command::Token { expires } => say!("{}", client()?.token(expires.seconds()).await?),
         Command::Node | Command::AsAccount { .. } | Command::Runner { .. } | Command::ProbeSandbox { .. } => {

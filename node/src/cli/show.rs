@@ -1,20 +1,16 @@
-//! `status`, `jobs` and `sites`.
+//! `status` and `jobs`.
 
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
-use gridmoot_protocol::{
-    resources::{self, CPUS, GPUS, MEMORY},
-    time::describe_seconds,
-};
+use gridmoot_protocol::{resources, time::describe_seconds};
 
 use super::{
     client::Client,
     terminal::{self, say},
 };
 use crate::api::types::{
-    Amount, Counts, ElementStatus, JobStatus, PageQuery, PlacementStatus, ShareStatus, SiteState, SiteStatus,
-    Transfer, tally,
+    Amount, Counts, ElementStatus, JobStatus, PageQuery, PlacementStatus, Transfer, tally,
 };
 
 const JOBS_SHOWN: usize = 50;
@@ -114,51 +110,6 @@ pub async fn jobs(client: &Client, limit: Option<usize>, which: PageQuery, json:
         terminal::warn("there are older jobs: raise --limit to see them");
     }
     Ok(())
-}
-
-pub async fn sites(client: &Client, json: bool) -> anyhow::Result<()> {
-    let sites: Vec<SiteStatus> = client.get("sites", &()).await?;
-    if json {
-        return terminal::json(&sites);
-    }
-    let mut rows = Vec::new();
-    for site in sites {
-        let state = match (site.state, &site.transport) {
-            (SiteState::Home, _) => "home".to_owned(),
-            (SiteState::Up, transport) => format!("up ({})", or_dash(transport.as_ref())),
-            (SiteState::Unreachable, _) => "unreachable".to_owned(),
-            (SiteState::Revoked, _) => "revoked".to_owned(),
-        };
-        if site.shares.is_empty() {
-            let note = match (site.state, &site.version) {
-                (SiteState::Revoked, _) => "is no longer a member",
-                (_, Some(_)) => "only submits",
-                (_, None) => "has joined, and not been heard from",
-            };
-            rows.push([&site.name, &state, "-", "-", "-", "-", "-", "-", note].map(str::to_owned));
-        }
-        rows.extend(site.shares.iter().map(|share| share_row(&site, &state, share)));
-    }
-    terminal::table(
-        Some(["SITE", "STATE", "SHARE", "FREE CPUS", "LENDS", "MEMORY", "GPUS", "MAX TIME", "NOTE"]),
-        rows,
-    )
-}
-
-fn share_row(site: &SiteStatus, state: &str, share: &ShareStatus) -> [String; 9] {
-    let free = share.free.get(CPUS).filter(|_| site.state != SiteState::Unreachable);
-    let unconfined = (share.isolation == "trusted").then(|| "unconfined, for named users".to_owned());
-    [
-        site.name.clone(),
-        state.to_owned(),
-        share.name.clone(),
-        format!("{}/{}", or_dash(free), or_dash(share.total.get(CPUS))),
-        share.lent_cpus.to_string(),
-        or_dash(share.total.get(MEMORY).map(|bytes| ByteSize(*bytes))),
-        or_dash(share.total.get(GPUS)),
-        or_dash(share.max_time_seconds.map(describe_seconds)),
-        share.problem.clone().or(unconfined).unwrap_or_default(),
-    ]
 }
 
 /// A table of names and values, leaving out those with no value.

@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
+use gridmoot_discovery::overlay::Order;
 use gridmoot_protocol::step::{Assignment, Effect};
 
-use super::{Node, homecoming, hosting, inheriting};
-use crate::drivers::Manager;
+use super::{Core, Node, homecoming, hosting, inheriting, tenancies};
+use crate::{
+    drivers::Manager,
+    net::{Command, Parcel},
+};
 
 pub fn perform(node: &Arc<Node>, effect: Effect) {
     match effect {
-        Effect::Send { to, message } => node.net.send(to, message),
+        Effect::Send { to, message } => node.net.send(to, Parcel::Message(message)),
+        // The overlay has taken it up.
+        Effect::Seek(..) => {}
         Effect::Changed(job) => node.watchers.wake(job),
         Effect::Collect { attempt, host, bundle } => {
             spawn(homecoming::collect(node.clone(), attempt, host, bundle))
@@ -26,6 +32,27 @@ pub fn perform(node: &Arc<Node>, effect: Effect) {
         Effect::Restored => tracing::warn!(
             "this site's store is an old copy. Its unfinished jobs are held until their hosts have said what they ran"
         ),
+    }
+}
+
+pub fn obey(node: &Arc<Node>, core: &Core, order: Order) {
+    let name = |site| core.roster().get(site).map(|entry| tracing::field::display(&entry.member.name));
+    match order {
+        Order::Send(to, note) => node.net.send(to, Parcel::Note(note)),
+        Order::Admit(member) => node.net.command(Command::Admit(member)),
+        Order::Expel(site) => {
+            tracing::warn!(site = name(site), "it is revoked, and no longer a member");
+            node.net.command(Command::Expel(site));
+            spawn(tenancies::evict_unwelcome(node.clone()));
+        }
+        Order::Dial(route) => node.net.command(Command::Dial(route)),
+        Order::HangUp(site) => node.net.command(Command::HangUp(site)),
+        Order::SuperPeers(sites) => {
+            let names = sites.iter().filter_map(|site| Some(core.roster().get(*site)?.member.name.as_str()));
+            tracing::debug!("attached to: {}", Vec::from_iter(names).join(", "));
+        }
+        Order::Found(search, found) => node.lookups.finish(search, found),
+        Order::Warn(site, words) => tracing::warn!(site = name(site), "{words}"),
     }
 }
 

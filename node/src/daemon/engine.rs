@@ -9,6 +9,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
+use gridmoot_discovery::overlay::Input;
 use gridmoot_protocol::{
     step::Event,
     time::{Moment, Now},
@@ -24,6 +25,7 @@ type Change = Box<dyn FnOnce(&mut Core, Now) -> AfterFlush + Send>;
 
 enum Command {
     Event(Box<Event>),
+    Input(Box<Input>),
     Change(Change),
 }
 
@@ -47,6 +49,10 @@ impl Engine {
 
     pub async fn send(&self, event: Event) {
         self.push(Command::Event(Box::new(event))).await;
+    }
+
+    pub async fn tell(&self, input: Input) {
+        self.push(Command::Input(Box::new(input))).await;
     }
 
     /// Returns once what `change` did is on disk.
@@ -116,15 +122,17 @@ impl Inbox {
             for command in commands.drain(..) {
                 match command {
                     Command::Event(event) => core.handle(*event, now),
+                    Command::Input(input) => core.hear(*input, now),
                     Command::Change(change) => answers.push(change(&mut core, now)),
                 }
             }
             let (step, orders) = core.commit(now)?;
             node.store.commit(step.batch)?;
-            orders.into_iter().for_each(|order| node.net.order(order));
+            node.lookups.set_sees_all(core.overlay.sees_all());
+            orders.into_iter().for_each(|order| effects::obey(node, &core, order));
             step.effects.into_iter().for_each(|effect| effects::perform(node, effect));
             answers.into_iter().for_each(|answer| answer(&core));
-            if self.0.blocking_recv_many(&mut commands, QUEUED_MAX) == 0 {
+            if !core.overlay.more_to_do() && self.0.blocking_recv_many(&mut commands, QUEUED_MAX) == 0 {
                 return Ok(());
             }
         }

@@ -9,6 +9,7 @@ mod homecoming;
 mod hosting;
 mod inheriting;
 pub mod janitor;
+pub mod lookups;
 pub mod reload;
 pub mod tenancies;
 mod watchers;
@@ -27,9 +28,9 @@ use gridmoot_protocol::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::core::Core;
+pub use self::{core::Core, engine::Engine};
 use self::{
-    disk::Disk, engine::Engine, homecoming::Landings, hosting::Stagings, janitor::Janitor,
+    disk::Disk, homecoming::Landings, hosting::Stagings, janitor::Janitor, lookups::Lookups,
     tenancies::Tenancies, watchers::Watchers,
 };
 use crate::{
@@ -37,7 +38,7 @@ use crate::{
     drivers::Manager,
     files::{fetch::InFlight, meter::Meters, places::Places},
     lock,
-    net::{Net, Network, transport},
+    net::{Net, Network},
     site_dir::{Identity, SiteDir},
     store::Store,
 };
@@ -53,6 +54,7 @@ pub struct Node {
     pub store: Store,
     pub engine: Engine,
     pub net: Net,
+    pub lookups: Lookups,
     pub watchers: Watchers,
     pub in_flight: Arc<InFlight>,
     settings: Mutex<Arc<SiteFile>>,
@@ -102,7 +104,8 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         format!("cannot make directories in {} and {}", places.files.display(), places.spool.display())
     })?;
     let store = Store::open(&dir.store())?;
-    let (network, net) = Network::listen(&identity, &settings)?;
+    let (engine, inbox) = Engine::new();
+    let (network, net) = Network::listen(&identity, &settings, engine.clone())?;
     let listeners = api::Listeners::bind(dir, &settings).await?;
 
     let (mut managers, mut policies) = (BTreeMap::new(), Vec::new());
@@ -111,10 +114,8 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         policies.push(setup.policy.clone());
         managers.insert(manager.name.clone(), Arc::new(Manager::new(setup)));
     }
-    let (engine, inbox) = Engine::new();
-    let mut core =
-        Core::restore(&identity, &store, policies, transport::own_addresses(&settings), engine.now())
-            .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
+    let mut core = Core::restore(&identity, &store, policies, &settings, engine.now())
+        .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
     reload::check_still_served(&core, |name| managers.contains_key(name))?;
     reload::take_on_placement(&mut core, &settings, engine.now());
 
@@ -128,6 +129,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         store,
         engine,
         net,
+        lookups: Lookups::default(),
         watchers: Watchers::default(),
         in_flight: Arc::default(),
         settings: Mutex::new(settings.clone().into()),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use gridmoot_config::site::{self, SiteFile};
+use gridmoot_discovery::overlay::Input;
 use gridmoot_protocol::{
     host::{HostedPhase, ManagerPolicy},
     ids::{Label, SiteName},
@@ -45,9 +46,8 @@ pub fn take_on_placement(core: &mut Core, SiteFile { placement, site, .. }: &Sit
     core.handle(Event::Placement(placement.clone()), now);
     let (strategy, broker) = (placement.strategy, placement.broker.as_ref());
     tracing::info!(%strategy, fan_out = placement.fan_out, broker = broker.map(SiteName::as_str), "placement");
-    let is_member = |name: &SiteName| {
-        name == site || core.directory.listings().any(|it| it.member.name == *name && !it.is_revoked())
-    };
+    let is_member =
+        |name: &SiteName| name == site || core.roster().named(name).is_some_and(|entry| !entry.is_expelled);
     if let Some(broker) = broker.filter(|name| !is_member(name)) {
         tracing::warn!(
             "the broker {broker} is no member of the federation, so this site places its own jobs"
@@ -86,6 +86,7 @@ pub async fn reload(node: &Arc<Node>) -> anyhow::Result<()> {
             }
         }
         take_on_placement(core, &settings, now);
+        core.hear(Input::Peering(settings.discovery), now);
         *lock(&applied_to.settings) = settings.into();
         core.handle(Event::Policies(policies), now);
         anyhow::Ok(added)

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::Context;
-use gridmoot_discovery::directory::Listing;
 use gridmoot_protocol::{
     ids::{User, UserName},
     time::Timestamp,
@@ -63,7 +62,7 @@ pub async fn evict_unwelcome(node: Arc<Node>) {
     let unwelcome = |core: &Core| {
         let is_unwelcome = |user: &User| {
             core.site.controls().bans(user)
-                || core.directory.named(&user.site).is_some_and(Listing::is_revoked)
+                || core.roster().named(&user.site).is_some_and(|entry| entry.is_expelled)
         };
         let theirs = core.site.host().tenancies().filter(|tenancy| is_unwelcome(&tenancy.user));
         Vec::from_iter(theirs.map(|tenancy| tenancy.account.clone()))

@@ -23,11 +23,6 @@ impl Allowance {
     pub async fn spend(&self, bytes: usize) {
         self.0.until_n_ready(units(bytes)).await.expect("no cost is above a second's worth");
     }
-
-    /// For gossip, which cannot wait and is repeated anyway.
-    pub fn try_spend(&self, bytes: usize) -> bool {
-        matches!(self.0.check_n(units(bytes)), Ok(Ok(())))
-    }
 }
 
 fn units(bytes: usize) -> NonZeroU32 {
@@ -38,13 +33,16 @@ fn units(bytes: usize) -> NonZeroU32 {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     #[test]
     fn a_flood_uses_up_one_site_s_allowance_and_not_another_s() {
         let (flooder, other) = (Allowance::default(), Allowance::default());
-        let taken = (0..1000).filter(|_| flooder.try_spend(2 << 20)).count();
+        let is_let_through = |allowance: &Allowance| allowance.spend(2 << 20).now_or_never().is_some();
+        let taken = (0..1000).filter(|_| is_let_through(&flooder)).count();
         assert!((24..500).contains(&taken), "{taken}");
-        assert!(other.try_spend(2 << 20));
+        assert!(is_let_through(&other));
     }
 }

@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::{Context, anyhow, bail};
 use futures::StreamExt;
 use gridmoot_config::site::Transport;
-use gridmoot_discovery::{advert::Card, directory::Listing};
+use gridmoot_discovery::card::{Card, Fact};
 use gridmoot_protocol::{
     codec::{KIB, MIB},
     enveloped,
@@ -53,10 +53,9 @@ pub(super) async fn answer(node: Arc<Node>, peer: PeerId, mut channel: Channel) 
         }
         Knock::Introduce(certificate) => match node.identity.membership.founding.check(&certificate) {
             Some(member) if member.id == caller => {
-                let card = Card { certificate, advert: None, revocation: None };
+                let card = Fact::Card(Card { certificate, contact: None });
                 let recognised = node.engine.change(move |core, now| {
-                    core.learn(card, Duration::ZERO, now).is_ok()
-                        && !core.directory.get(caller).is_some_and(Listing::is_revoked)
+                    core.overlay.publish(card, now.moment).is_ok() && core.roster().member(caller).is_some()
                 });
                 if recognised.await { Answer::Recognised } else { Answer::NotRecognised }
             }

@@ -1,8 +1,8 @@
-//! The stream that carries one site's messages to another: a snapshot, and then job traffic.
+//! The stream that carries one site's notes and messages to another.
 
 use std::{io, sync::Arc, time::Duration};
 
-use gridmoot_discovery::advert::Snapshot;
+use gridmoot_discovery::{note::Note, overlay::Input};
 use gridmoot_protocol::{codec, membership::Member, message::Message, step::Event};
 use libp2p::PeerId;
 use tokio::{
@@ -12,20 +12,22 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Channel, Link, MESSAGES, Order, allowance::COSTLY, connections::Connection, door, frames, open};
+use super::{
+    Channel, Command, Link, MESSAGES, Parcel, allowance::COSTLY, connections::Connection, door, frames, open,
+};
 use crate::{daemon::Node, lock};
 
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
 const REOPEN_AFTER: Duration = Duration::from_millis(50);
 const WRITE_BYTES_AT_ONCE: usize = 256 << 10;
 
-/// Keeps a link to one member up, for as long as the node runs.
+/// Keeps a link to one member up, for as long as it is connected.
 pub async fn keep(
     node: Arc<Node>,
     member: Member,
     peer: PeerId,
     mut connection: watch::Receiver<Option<Connection>>,
-    mut outbox: mpsc::Receiver<Message>,
+    mut outbox: mpsc::Receiver<Parcel>,
 ) {
     while connection.wait_for(Option::is_some).await.is_ok() {
         let mut linked = false;
@@ -34,9 +36,8 @@ pub async fn keep(
             _ = connection.changed() => Ok(()),
         };
         if linked {
-            tracing::info!(site = %member.name, "link down");
-            let site = member.id;
-            node.engine.change(move |core, now| core.set_linked(site, false, now)).await;
+            tracing::debug!(site = %member.name, "link down");
+            node.engine.tell(Input::Unlinked(member.id)).await;
         }
         match outcome {
             Ok(()) => {}
@@ -44,12 +45,13 @@ pub async fn keep(
             Err(error) if error.kind() == io::ErrorKind::Unsupported => {
                 if let Err(error) = door::introduce(&node, peer).await {
                     tracing::warn!(site = %member.name, "it does not take this site as a member: {error}");
+                    node.engine.tell(Input::DialFailed(member.id, error.to_string())).await;
                     let _ = timeout(OPEN_WITHIN, connection.changed()).await;
                     if connection.borrow().is_none() {
                         continue;
                     }
                 }
-                node.net.order(Order::Reconnect(peer));
+                node.net.command(Command::HangUp(member.id));
                 let _ = timeout(OPEN_WITHIN, connection.changed()).await;
             }
             Err(error) => {
@@ -64,30 +66,27 @@ async fn carry(
     node: &Node,
     member: &Member,
     peer: PeerId,
-    outbox: &mut mpsc::Receiver<Message>,
+    outbox: &mut mpsc::Receiver<Parcel>,
     linked: &mut bool,
 ) -> io::Result<()> {
     let mut channel = timeout(OPEN_WITHIN, open(&node.net.streams, peer, MESSAGES)).await??;
     while outbox.try_recv().is_ok() {}
     *linked = true;
     let site = member.id;
-    let snapshot = node.engine.change(move |core, now| {
-        core.set_linked(site, true, now);
-        core.directory.snapshot(now.moment)
-    });
-    frames::write(&mut channel, &snapshot.await).await?;
-    tracing::info!(site = %member.name, "link up");
+    node.engine.change(move |core, now| core.hear(Input::Linked(site), now)).await;
+    node.net.linked.notify_waiters();
+    tracing::debug!(site = %member.name, "link up");
     loop {
         let first = tokio::select! {
-            Some(message) = outbox.recv() => message,
+            Some(parcel) = outbox.recv() => parcel,
             // Nothing more comes this way, so a read ends only when the stream does.
             ended = channel.read_u8() => return ended.and(Err(io::ErrorKind::InvalidData.into())),
         };
-        let mut bytes = codec::frame(&first);
+        let mut bytes = first.frame();
         while bytes.len() < WRITE_BYTES_AT_ONCE
-            && let Ok(message) = outbox.try_recv()
+            && let Ok(parcel) = outbox.try_recv()
         {
-            bytes.extend(codec::frame(&message));
+            bytes.extend(parcel.frame());
         }
         channel.write_all(&bytes).await?;
         channel.flush().await?;
@@ -108,26 +107,41 @@ async fn read(
     Link { member: from, allowance, .. }: Link,
     channel: Channel,
 ) -> io::Result<()> {
-    let mut channel = BufReader::with_capacity(32 << 10, channel);
-    let (Snapshot(cards), bytes) = frames::read_sized(&mut channel).await?;
-    allowance.spend(bytes + cards.len() * COSTLY).await;
-    let sender = from.name.clone();
-    node.engine
-        .change(move |core, now| {
-            for (card, life_left) in cards {
-                if let Err(forgery) = core.learn(card, life_left, now) {
-                    tracing::warn!(site = %sender, "refused a card in its snapshot: {forgery}");
-                }
-            }
-        })
-        .await;
+    let mut channel = BufReader::with_capacity(4 << 10, channel);
     loop {
-        let (message, bytes) = frames::read_sized(&mut channel).await.inspect_err(|error| {
+        let (parcel, bytes) = Parcel::read(&mut channel).await.inspect_err(|error| {
             if error.kind() == io::ErrorKind::InvalidData {
                 tracing::warn!(site = %from.name, "refused a message: {error}");
             }
         })?;
-        allowance.spend(bytes).await;
-        node.engine.send(Event::Received { from: from.clone(), message }).await;
+        match parcel {
+            Parcel::Message(message) => {
+                allowance.spend(bytes).await;
+                node.engine.send(Event::Received { from: from.clone(), message }).await;
+            }
+            Parcel::Note(note) => {
+                allowance.spend(bytes + note.work() * COSTLY).await;
+                node.engine.tell(Input::Received(from.id, note)).await;
+            }
+        }
+    }
+}
+
+impl Parcel {
+    fn frame(&self) -> Vec<u8> {
+        match self {
+            Self::Message(message) => codec::frame(message),
+            Self::Note(note) => codec::frame(note),
+        }
+    }
+
+    /// With its size.
+    async fn read(channel: &mut BufReader<Channel>) -> io::Result<(Self, usize)> {
+        let envelope = frames::read_envelope::<Message>(channel).await?;
+        let parcel = match codec::holds::<Note>(&envelope) {
+            true => Self::Note(codec::decode(&envelope)?),
+            false => Self::Message(codec::decode(&envelope)?),
+        };
+        Ok((parcel, envelope.len()))
     }
 }

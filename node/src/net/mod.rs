@@ -1,4 +1,4 @@
-//! The network: one task owns the swarm, and each member has a link for messages.
+//! The network: one task owns the swarm, and each connected member has a link for messages.
 
 mod allowance;
 mod connections;
@@ -12,21 +12,25 @@ use std::{
     collections::HashMap,
     io,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use gridmoot_config::site::Transport;
-use gridmoot_discovery::advert::Card;
+use gridmoot_discovery::{
+    note::Note,
+    overlay::{Input, Route, Use},
+};
 use gridmoot_protocol::{ids::SiteId, membership::Member, message::Message};
 use libp2p::{PeerId, StreamProtocol, swarm::dial_opts::DialOpts};
 use libp2p_stream::{Control, OpenStreamError};
 pub use swarm::Network;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
 };
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use crate::lock;
+use crate::{daemon::Engine, lock};
 
 const MESSAGES: StreamProtocol = StreamProtocol::new("/gridmoot/messages/1");
 const FILES: StreamProtocol = StreamProtocol::new("/gridmoot/files/1");
@@ -39,29 +43,44 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub type Channel = Box<dyn Duplex>;
 
+/// A stream, with the hold on its link.
+pub type HeldChannel = (Channel, tokio_util::sync::DropGuard);
+
+const NEED_AGAIN_AFTER: Duration = Duration::from_secs(20);
+const LINK_WITHIN: Duration = Duration::from_secs(6);
+
 /// What the rest of the node asks of the swarm's task. Only members cause these, a few each.
 #[derive(Debug)]
-pub enum Order {
-    Member { member: Member, addresses: Vec<String> },
+pub enum Command {
+    Admit(Member),
     Expel(SiteId),
-    Publish(Card),
-    Dial(DialOpts),
-    Reconnect(PeerId),
+    Dial(Route),
+    /// A route whose names have been resolved.
+    DialResolved(SiteId, DialOpts),
+    HangUp(SiteId),
+}
+
+/// What a link carries.
+pub enum Parcel {
+    Message(Message),
+    Note(Note),
 }
 
 /// The handle by which the node uses the network.
 #[derive(Clone)]
 pub struct Net {
-    orders: mpsc::UnboundedSender<Order>,
+    commands: mpsc::UnboundedSender<Command>,
+    engine: Engine,
     streams: Control,
     door: Control,
     links: Arc<Mutex<HashMap<SiteId, Link>>>,
+    linked: Arc<Notify>,
 }
 
 #[derive(Clone)]
 struct Link {
     member: Member,
-    outbox: mpsc::Sender<Message>,
+    outbox: mpsc::Sender<Parcel>,
     allowance: Arc<allowance::Allowance>,
     /// Ends the reading of its last link to this site.
     listener: Arc<Mutex<tokio_util::sync::CancellationToken>>,
@@ -69,20 +88,56 @@ struct Link {
 }
 
 impl Net {
-    pub fn order(&self, order: Order) {
+    pub fn command(&self, command: Command) {
         // The swarm's task ends only with the process.
-        let _ = self.orders.send(order);
+        let _ = self.commands.send(command);
     }
 
-    /// Drops the message if the link is down or far behind. Whatever matters is said again.
-    pub fn send(&self, to: SiteId, message: Message) {
+    /// Drops it if the link is down or far behind. Whatever matters is said again.
+    pub fn send(&self, to: SiteId, parcel: Parcel) {
         if let Some(link) = lock(&self.links).get(&to).filter(|link| link.connection.borrow().is_some()) {
-            let _ = link.outbox.try_send(message);
+            let _ = link.outbox.try_send(parcel);
         }
     }
 
     pub fn transport_to(&self, site: SiteId) -> Option<Transport> {
         lock(&self.links).get(&site)?.connection.borrow().map(|connection| connection.transport)
+    }
+
+    /// How a site is reached, in words for `sites`, while it is connected.
+    pub fn route_to(&self, site: SiteId) -> Option<String> {
+        self.transport_to(site).map(|transport| format!("directly ({transport})"))
+    }
+
+    /// A stream to any member, which is linked to for as long as the stream lives.
+    #[expect(dead_code)]
+    pub async fn open(&self, site: SiteId, protocol: StreamProtocol) -> io::Result<HeldChannel> {
+        let (engine, released) = (self.engine.clone(), tokio_util::sync::CancellationToken::new());
+        tokio::spawn(released.clone().run_until_cancelled_owned(async move {
+            loop {
+                engine.tell(Input::Need(site, Use::Link)).await;
+                tokio::time::sleep(NEED_AGAIN_AFTER).await;
+            }
+        }));
+        let hold = released.drop_guard();
+        let await_link = async {
+            loop {
+                let linked = self.linked.notified();
+                if self.engine.read(move |core| core.overlay.is_linked(site)).await {
+                    return;
+                }
+                linked.await;
+            }
+        };
+        if tokio::time::timeout(LINK_WITHIN, await_link).await.is_err() {
+            let failure = self.engine.read(move |core| core.overlay.failure(site).map(str::to_owned)).await;
+            return Err(io::Error::new(
+                io::ErrorKind::NotConnected,
+                failure.unwrap_or("it does not answer".to_owned()),
+            ));
+        }
+        let peer = transport::peer_id(site).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((open(&self.streams, peer, protocol).await?, hold))
     }
 
     /// Gives up on work with a site when its connection goes, which its streams may not notice.
@@ -129,9 +184,7 @@ async fn open(control: &Control, peer: PeerId, protocol: StreamProtocol) -> io::
         match stream.read_u8().await {
             Ok(_) => return Ok(Box::new(stream)),
             Err(error) if tries == OPEN_TRIES => return Err(error),
-            Err(_) => {
-                tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(1..=1 << tries))).await
-            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=1 << tries))).await,
         }
     }
 }

@@ -9,36 +9,35 @@ use std::{
 use futures::StreamExt;
 use gridmoot_config::site::{SiteFile, Transport};
 use gridmoot_discovery::{
-    advert::{Card, LIFETIME},
-    directory::News,
     gate::Gate,
-    gossip,
+    overlay::{Input, Route},
 };
-use gridmoot_protocol::{codec, membership::Member};
+use gridmoot_protocol::{ids::SiteId, membership::Member};
 use libp2p::{
     PeerId, Swarm,
     connection_limits::{self, ConnectionLimits},
     core::ConnectedPoint,
-    gossipsub::{self, MessageAcceptance},
     ping,
-    swarm::{ConnectionId, FromSwarm, NetworkBehaviour, SwarmEvent, behaviour::ConnectionEstablished},
+    swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent},
 };
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    DOOR, FILES, Link, MESSAGES, Net, Order, accept,
+    Command, DOOR, FILES, Link, MESSAGES, Net, accept,
     allowance::{Allowance, COSTLY},
-    connections::{Connection, Redial},
+    connections::Connection,
     door, link, transport,
 };
 use crate::{
-    daemon::{Node, tenancies},
+    daemon::{Engine, Node},
     files, lock,
     site_dir::Identity,
 };
 
 const STRANGERS_MAX: usize = 64;
 const STRANGER_STAYS: Duration = Duration::from_secs(15);
+/// By then its task has told the engine, so a new task's word cannot overtake the old one's.
+const CLOSED_LINK_STAYS: Duration = Duration::from_secs(30);
 const OUTBOX_MESSAGES_MAX: usize = 16_384;
 const TRANSFERS_SERVED_MAX: usize = 256;
 const LINKS_MAX: usize = 4096;
@@ -52,28 +51,24 @@ struct Behaviour {
 
 #[derive(NetworkBehaviour)]
 struct ForMembers {
-    gossip: gossipsub::Behaviour,
     streams: libp2p_stream::Behaviour,
     ping: ping::Behaviour,
 }
 
 pub struct Network {
     swarm: Swarm<Behaviour>,
-    orders: mpsc::UnboundedReceiver<Order>,
+    commands: mpsc::UnboundedReceiver<Command>,
     transports: Vec<Transport>,
-    members: HashMap<PeerId, Contact>,
-    /// Oldest first.
+    members: HashMap<PeerId, Member>,
+    /// The members that are connected, or lately were.
+    connections: HashMap<PeerId, watch::Sender<Option<Connection>>>,
+    /// Both oldest first.
+    closed: VecDeque<(PeerId, Instant)>,
     strangers: VecDeque<(ConnectionId, Instant)>,
 }
 
-struct Contact {
-    addresses: Vec<String>,
-    connection: watch::Sender<Option<Connection>>,
-    redial: Redial,
-}
-
 impl Network {
-    pub fn listen(identity: &Identity, settings: &SiteFile) -> anyhow::Result<(Self, Net)> {
+    pub fn listen(identity: &Identity, settings: &SiteFile, engine: Engine) -> anyhow::Result<(Self, Net)> {
         let limits = ConnectionLimits::default()
             .with_max_pending_incoming(Some(256))
             .with_max_established_per_peer(Some(8))
@@ -85,14 +80,15 @@ impl Network {
             limits: connection_limits::Behaviour::new(limits),
             door: libp2p_stream::Behaviour::new(),
             members: Gate::new(ForMembers {
-                gossip: gossip::behaviour(identity.federation),
                 streams: libp2p_stream::Behaviour::new(),
                 ping: ping::Behaviour::new(ping),
             }),
         };
-        let (sender, orders) = mpsc::unbounded_channel();
+        let (sender, commands) = mpsc::unbounded_channel();
         let net = Net {
-            orders: sender,
+            commands: sender,
+            engine,
+            linked: Arc::default(),
             streams: behaviour.members.inner.streams.new_control(),
             door: behaviour.door.new_control(),
             links: Arc::default(),
@@ -100,87 +96,84 @@ impl Network {
         let mut swarm = transport::swarm(&identity.key, behaviour)?;
         transport::listen(&mut swarm, settings)?;
         let transports = settings.transports.clone();
-        Ok((Self { swarm, orders, transports, members: HashMap::new(), strangers: VecDeque::new() }, net))
+        let (members, connections, closed, strangers) = Default::default();
+        Ok((Self { swarm, commands, transports, members, connections, closed, strangers }, net))
     }
 
     pub async fn run(mut self, node: Arc<Node>) {
         accept_streams(&node);
         loop {
-            let unconnected = self.members.values().filter(|contact| contact.connection.borrow().is_none());
-            let dials = unconnected.map(|contact| contact.redial.due);
-            let next = dials.chain(self.strangers.front().map(|(_, since)| *since + STRANGER_STAYS)).min();
+            let closed = self.closed.front().map(|(_, since)| *since + CLOSED_LINK_STAYS);
+            let next = closed
+                .into_iter()
+                .chain(self.strangers.front().map(|(_, since)| *since + STRANGER_STAYS))
+                .min();
             tokio::select! {
-                // Orders first, so that a member is known before its connection is judged.
+                // Commands first, so that a member is known before its connection is judged.
                 biased;
-                Some(order) = self.orders.recv() => self.obey(order, &node),
-                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => self.attend(&node),
+                Some(command) = self.commands.recv() => self.obey(command, &node).await,
+                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {
+                    self.drop_closed_links(&node);
+                    self.turn_away_strangers();
+                }
                 event = self.swarm.select_next_some() => self.handle(event, &node).await,
             }
         }
     }
 
-    fn obey(&mut self, order: Order, node: &Arc<Node>) {
-        match order {
-            Order::Member { member, addresses } => self.add_member(member, addresses, node),
-            Order::Expel(site) => {
+    async fn obey(&mut self, command: Command, node: &Arc<Node>) {
+        match command {
+            Command::Admit(member) => {
+                let Some(peer) = transport::peer_id(member.id) else { return };
+                self.swarm.behaviour_mut().members.add_member(peer);
+                self.members.insert(peer, member);
+            }
+            Command::Expel(site) => {
+                let Some(peer) = transport::peer_id(site) else { return };
+                self.swarm.behaviour_mut().members.remove_member(peer);
+                self.members.remove(&peer);
                 lock(&node.net.links).remove(&site);
-                tokio::spawn(tenancies::evict_unwelcome(node.clone()));
-                if let Some(peer) = transport::peer_id(site) {
-                    self.swarm.behaviour_mut().members.remove_member(peer);
-                    self.members
-                        .remove(&peer)
-                        .iter()
-                        .for_each(|contact| _ = contact.connection.send_replace(None));
-                    let _ = self.swarm.disconnect_peer_id(peer);
-                }
+                self.connections
+                    .remove(&peer)
+                    .iter()
+                    .for_each(|connection| _ = connection.send_replace(None));
+                let _ = self.swarm.disconnect_peer_id(peer);
             }
-            Order::Publish(card) => {
-                // It fails when nobody is listening yet, and they will get it in a snapshot.
-                let _ = self.gossip().publish(gossip::topic(node.identity.federation), codec::encode(&card));
-            }
-            Order::Dial(options) => {
-                let contact = options.get_peer_id().and_then(|peer| self.members.get(&peer));
-                if contact.is_some_and(|contact| contact.connection.borrow().is_none())
-                    && let Err(error) = self.swarm.dial(options)
-                {
-                    tracing::trace!("not dialling: {error}");
-                }
-            }
-            Order::Reconnect(peer) => drop(self.swarm.disconnect_peer_id(peer)),
-        }
-    }
-
-    fn add_member(&mut self, member: Member, addresses: Vec<String>, node: &Arc<Node>) {
-        let Some(peer) = transport::peer_id(member.id) else { return };
-        self.swarm.behaviour_mut().members.add_member(peer);
-        let contact = self.members.entry(peer).or_insert_with(|| {
-            let (outbox, inbox) = mpsc::channel(OUTBOX_MESSAGES_MAX);
-            let (sender, connection) = watch::channel(None);
-            tokio::spawn(link::keep(node.clone(), member.clone(), peer, connection.clone(), inbox));
-            lock(&node.net.links).insert(
-                member.id,
-                Link { member, outbox, allowance: Arc::default(), listener: Arc::default(), connection },
-            );
-            Contact { addresses: Vec::new(), connection: sender, redial: Redial::now() }
-        });
-        if contact.addresses != addresses {
-            (contact.addresses, contact.redial) = (addresses, Redial::now());
-        }
-    }
-
-    fn attend(&mut self, node: &Arc<Node>) {
-        let now = Instant::now();
-        for (&peer, contact) in &mut self.members {
-            if contact.connection.borrow().is_none() && contact.redial.due <= now {
-                contact.redial.postpone();
-                let (net, addresses, transports) =
-                    (node.net.clone(), contact.addresses.clone(), self.transports.clone());
+            Command::Dial(Route { site, contact, .. }) => {
+                let Some(peer) = self.unconnected(site) else { return };
+                let (net, transports) = (node.net.clone(), self.transports.clone());
                 tokio::spawn(async move {
-                    net.order(Order::Dial(transport::dial_options(peer, addresses, &transports).await))
+                    let options = transport::dial_options(peer, contact.addresses, &transports).await;
+                    net.command(Command::DialResolved(site, options))
                 });
             }
+            Command::DialResolved(site, options) => {
+                match self.unconnected(site).map(|_| self.swarm.dial(options)) {
+                    None | Some(Ok(()) | Err(DialError::DialPeerConditionFalse(_))) => {}
+                    Some(Err(error)) => node.engine.tell(Input::DialFailed(site, describe(&error))).await,
+                }
+            }
+            Command::HangUp(site) => {
+                _ = transport::peer_id(site).map(|peer| self.swarm.disconnect_peer_id(peer))
+            }
         }
-        self.turn_away_strangers();
+    }
+
+    fn unconnected(&self, site: SiteId) -> Option<PeerId> {
+        transport::peer_id(site)
+            .filter(|peer| self.connections.get(peer).is_none_or(|it| it.borrow().is_none()))
+    }
+
+    fn drop_closed_links(&mut self, node: &Node) {
+        while let Some((peer, _)) =
+            self.closed.pop_front_if(|(_, since)| since.elapsed() >= CLOSED_LINK_STAYS)
+        {
+            self.connections.remove(&peer);
+            self.members
+                .get(&peer)
+                .into_iter()
+                .for_each(|member| drop(lock(&node.net.links).remove(&member.id)));
+        }
     }
 
     fn turn_away_strangers(&mut self) {
@@ -195,14 +188,16 @@ impl Network {
     async fn handle(&mut self, event: SwarmEvent<BehaviourEvent>, node: &Arc<Node>) {
         match event {
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
-                self.connected(peer_id, connection_id, &endpoint);
+                self.connected(peer_id, connection_id, &endpoint, node);
             }
-            SwarmEvent::ConnectionClosed { peer_id, connection_id, endpoint, .. } => {
-                self.closed(peer_id, connection_id);
-                self.subscribe_again(peer_id, &endpoint);
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
+                self.closed(peer_id, connection_id)
             }
-            SwarmEvent::OutgoingConnectionError { peer_id, error, .. } => {
-                tracing::debug!(?peer_id, "cannot dial: {error}")
+            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), error, .. } => {
+                if let Some(member) = self.members.get(&peer) {
+                    tracing::debug!(site = %member.name, "cannot dial: {error}");
+                    node.engine.tell(Input::DialFailed(member.id, describe(&error))).await;
+                }
             }
             SwarmEvent::Behaviour(BehaviourEvent::Members(ForMembersEvent::Ping(ping)))
                 if matches!(ping.result, Err(ping::Failure::Timeout | ping::Failure::Other { .. })) =>
@@ -210,31 +205,40 @@ impl Network {
                 self.swarm.close_connection(ping.connection);
                 self.closed(ping.peer, ping.connection);
             }
-            SwarmEvent::Behaviour(BehaviourEvent::Members(ForMembersEvent::Gossip(
-                gossipsub::Event::Message { propagation_source, message_id, message },
-            ))) => {
-                let acceptance = judge(node, propagation_source, &message.data).await;
-                self.gossip().report_message_validation_result(&message_id, &propagation_source, acceptance);
-            }
             _ => {}
         }
     }
 
-    fn connected(&mut self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
+    fn connected(&mut self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint, node: &Arc<Node>) {
         let admitted = self.swarm.behaviour().members.is_admitted(id);
-        let Some(contact) = self.members.get(&peer).filter(|_| admitted) else {
+        let Some(member) = self.members.get(&peer).filter(|_| admitted) else {
             self.strangers.push_back((id, Instant::now()));
             return self.turn_away_strangers();
         };
+        self.closed.retain(|(closed, _)| *closed != peer);
+        let current = self.connections.entry(peer).or_insert_with(|| {
+            let (outbox, inbox) = mpsc::channel(OUTBOX_MESSAGES_MAX);
+            let (sender, connection) = watch::channel(None);
+            let link = Link {
+                member: member.clone(),
+                outbox,
+                allowance: Arc::default(),
+                listener: Arc::default(),
+                connection,
+            };
+            tokio::spawn(link::keep(node.clone(), member.clone(), peer, link.connection.clone(), inbox));
+            lock(&node.net.links).insert(member.id, link);
+            sender
+        });
         let new = Connection {
             id,
             transport: transport::transport_of(endpoint.get_remote_address()),
             opened: Instant::now(),
             from_lower: endpoint.is_dialer() == (*self.swarm.local_peer_id() < peer),
         };
-        let old = *contact.connection.borrow();
+        let old = *current.borrow();
         let surplus = if old.is_none_or(|old| new.replaces(&old)) {
-            contact.connection.send_replace(Some(new))
+            current.send_replace(Some(new))
         } else {
             Some(new)
         };
@@ -245,36 +249,20 @@ impl Network {
 
     fn closed(&mut self, peer: PeerId, id: ConnectionId) {
         self.strangers.retain(|(stranger, _)| *stranger != id);
-        let Some(contact) = self.members.get_mut(&peer) else { return };
-        if contact
-            .connection
-            .send_if_modified(|current| current.take_if(|current| current.id == id).is_some())
-        {
-            contact.redial = Redial::now();
-            contact.redial.postpone();
+        let take = |current: &mut Option<Connection>| current.take_if(|current| current.id == id).is_some();
+        if self.connections.get(&peer).is_some_and(|current| current.send_if_modified(take)) {
+            self.closed.push_back((peer, Instant::now()));
         }
     }
+}
 
-    /// gossipsub subscribes only over a peer's first connection. A peer that restarted while its old
-    /// one still looked alive would never learn that this site listens.
-    fn subscribe_again(&mut self, peer_id: PeerId, endpoint: &ConnectedPoint) {
-        let Some(Connection { id, .. }) = self.members.get(&peer_id).and_then(|it| *it.connection.borrow())
-        else {
-            return;
-        };
-        let first = ConnectionEstablished {
-            peer_id,
-            connection_id: id,
-            endpoint,
-            failed_addresses: &[],
-            other_established: 0,
-        };
-        self.gossip().on_swarm_event(FromSwarm::ConnectionEstablished(first));
+fn describe(error: &DialError) -> String {
+    match error {
+        DialError::NoAddresses => "none of its addresses can be resolved",
+        DialError::WrongPeerId { .. } => "another site answers at its address",
+        _ => "it does not answer at any of its addresses",
     }
-
-    fn gossip(&mut self) -> &mut gossipsub::Behaviour {
-        &mut self.swarm.behaviour_mut().members.inner.gossip
-    }
+    .to_owned()
 }
 
 fn accept_streams(node: &Arc<Node>) {
@@ -307,17 +295,4 @@ fn accept_streams(node: &Arc<Node>) {
             }
         },
     );
-}
-
-/// Only a genuine card that is news here travels further.
-async fn judge(node: &Node, from: PeerId, gossiped: &[u8]) -> MessageAcceptance {
-    if !node.net.link(from).is_ok_and(|link| link.allowance.try_spend(gossiped.len() + COSTLY)) {
-        return MessageAcceptance::Ignore;
-    }
-    let Ok(card) = codec::decode::<Card>(gossiped) else { return MessageAcceptance::Reject };
-    match node.engine.change(move |core, now| core.learn(card, LIFETIME, now)).await {
-        Ok(News::Nothing) => MessageAcceptance::Ignore,
-        Ok(_) => MessageAcceptance::Accept,
-        Err(_) => MessageAcceptance::Reject,
-    }
 }

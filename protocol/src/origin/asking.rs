@@ -56,7 +56,7 @@ impl Origin {
             return Vec::new();
         }
         let is_usable = |site| site == self.me || self.may_award_to(site);
-        let peers = self.peers.values().filter(|peer| is_usable(peer.member.id));
+        let peers = self.described().filter(|peer| is_usable(peer.member.id));
         let mut able =
             Vec::from_iter(peers.filter_map(|peer| Some((self.room_at(shape, peer, now)?, peer.member.id))));
         let reach = self.reach(&shape.permitted, now);

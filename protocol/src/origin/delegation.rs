@@ -44,7 +44,7 @@ impl Origin {
     /// The other site that decides just now, if one does.
     pub fn broker(&self, now: Moment) -> Option<SiteId> {
         let name = self.placement.broker.as_ref().filter(|_| self.delegation.shunned_until <= now)?;
-        let peer = self.peers.values().find(|peer| peer.member.name == *name && peer.reachable)?;
+        let peer = self.described().find(|peer| peer.member.name == *name && peer.reachable)?;
         Some(peer.member.id).filter(|site| *site != self.me && self.bar_on(*site).is_none())
     }
 

@@ -46,6 +46,8 @@ pub(super) struct Shape {
     pub has_news: bool,
     /// The question that its broker has yet to answer, and when that was put.
     pub consulted: Option<(u64, Moment)>,
+    /// When the federation may next be searched for hosts.
+    pub seek_at: Moment,
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +97,7 @@ impl Demand {
             hosts_asked: 1,
             has_news: false,
             consulted: None,
+            seek_at: Moment::default(),
         });
         shape.jobs += 1;
         id

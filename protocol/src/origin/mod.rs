@@ -7,6 +7,7 @@ mod delegation;
 mod demand;
 mod experience;
 mod gates;
+mod horizon;
 mod job;
 mod placing;
 mod reasons;
@@ -21,6 +22,7 @@ use std::{
 };
 
 pub use experience::BYTES_PER_SECOND_ASSUMED;
+pub use horizon::Wish;
 pub use job::MOVE_AFTER;
 pub use reasons::{CAN_RUN_IT, SiteReason};
 pub use records::{
@@ -71,6 +73,9 @@ pub struct Origin {
     me: SiteId,
     federation: FederationId,
     peers: BTreeMap<SiteId, Peer>,
+    /// Those whose shares are known.
+    described: BTreeSet<SiteId>,
+    sees_all: bool,
     /// Former members. They stay among the peers, to be named in the jobs that they ran.
     expelled: BTreeSet<SiteId>,
     controls: Controls,
@@ -122,6 +127,8 @@ impl Origin {
             me,
             federation,
             peers: BTreeMap::new(),
+            described: BTreeSet::new(),
+            sees_all: true,
             expelled: BTreeSet::new(),
             controls: Controls::default(),
             jobs: BTreeMap::new(),
@@ -308,8 +315,10 @@ impl Origin {
             (&known.member, known.reachable) == (&peer.member, peer.reachable)
                 && old.zip(new).is_some_and(|(old, new)| share::differ_only_in_load(old, new))
         });
+        let is_or_was_described = self.described.remove(&peer.member.id) || peer.shares.is_some();
+        self.described.extend(peer.shares.as_ref().map(|_| peer.member.id));
         self.peers.insert(peer.member.id, peer);
-        if !is_same {
+        if is_or_was_described && !is_same {
             self.demand.review_all();
         }
     }

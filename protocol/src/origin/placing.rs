@@ -41,6 +41,7 @@ impl Origin {
             // What has just changed goes round again, so that each host hears of it once.
             if !self.demand.to_review.contains(&id) {
                 self.ask_others(id, &shortlist, now.moment, step);
+                self.seek(id, now.moment, step);
             }
             self.demand.drop_if_unused(id);
         }

@@ -32,21 +32,21 @@ impl Origin {
     /// Each permitted site's reason for not running a job's waiting elements.
     pub fn why_waiting(&self, id: JobId, now: Moment) -> Vec<SiteReason> {
         let waiting = self.jobs.get(&id).filter(|job| job.placeable() > 0 && job.record.hold.is_none());
-        let Some(shape) = waiting.and_then(|job| self.demand.get(job.shape)) else { return Vec::new() };
-        let mut reasons = self.why(id, now);
-        let ruled_out = self.peers.values().filter(|peer| !shape.permitted.allows(peer.member.id));
-        let ruled_out = std::collections::BTreeSet::from_iter(ruled_out.map(|peer| &peer.member.name));
-        reasons.retain(|reason| !ruled_out.contains(&reason.site));
-        reasons
+        waiting.map_or_else(Vec::new, |job| self.reasons(job, now, |_| false))
     }
 
-    /// What each member has to do with an unfinished job.
+    /// What each member in view has to do with an unfinished job.
     pub fn why(&self, id: JobId, now: Moment) -> Vec<SiteReason> {
-        let Some(job) = self.jobs.get(&id) else { return Vec::new() };
+        let is_member = |site| !self.expelled.contains(&site);
+        self.jobs.get(&id).map_or_else(Vec::new, |job| self.reasons(job, now, is_member))
+    }
+
+    /// Of the permitted sites, and of the others that are `wanted`.
+    fn reasons(&self, job: &Job, now: Moment, wanted: impl Fn(SiteId) -> bool) -> Vec<SiteReason> {
         let shape = self.demand.get(job.shape).expect("a shape outlives its jobs");
-        let members = self.peers.values().filter(|peer| {
-            !self.expelled.contains(&peer.member.id) || shape.permitted.allows(peer.member.id)
-        });
+        let hosts = job.attempts.values().map(|attempt| attempt.placed.host);
+        let members = self.in_view(hosts.chain(shape.permitted.only.iter().copied())).into_iter();
+        let members = members.filter(|peer| shape.permitted.allows(peer.member.id) || wanted(peer.member.id));
         let mut reasons = Vec::from_iter(members.map(|peer| {
             let host = peer.member.id;
             let mut reason = self.reason(peer, &shape.needs, &shape.permitted, now, || {
@@ -70,8 +70,8 @@ impl Origin {
 
     /// Each site's prospects for a new job: an error if none could run it even when up and idle.
     pub fn check_feasible(&self, spec: &Spec, now: Moment) -> Result<Vec<SiteReason>, Vec<SiteReason>> {
-        let (needs, permitted) =
-            (spec.needs(), self.peers.values().filter(|peer| spec.permitted.allows(peer.member.id)));
+        let (needs, in_view) = (spec.needs(), self.in_view(spec.permitted.only.iter().copied()));
+        let permitted = in_view.into_iter().filter(|peer| spec.permitted.allows(peer.member.id));
         let able = || (CAN_RUN_IT.to_owned(), None);
         let mut reasons =
             Vec::from_iter(permitted.map(|peer| self.reason(peer, &needs, &spec.permitted, now, able)));
@@ -134,7 +134,14 @@ impl Origin {
             return Err(bar.to_owned());
         }
         let Some(shares) = &peer.shares else {
-            return Ok(Some("has joined, but its node has not been heard from".to_owned()));
+            return Ok(Some(
+                if self.sees_all {
+                    "has joined, but its node has not been heard from"
+                } else {
+                    "is out of reach"
+                }
+                .to_owned(),
+            ));
         };
         let chosen: Vec<&Share> = shares.iter().filter(|share| needs.share.allows(&share.name)).collect();
         let (mut misfits, mut obstacle) = (Vec::new(), None);

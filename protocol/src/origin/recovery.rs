@@ -22,6 +22,8 @@ use crate::{
 
 /// Past the attempts that a site that cannot report may have had.
 const ATTEMPT_LEAP: u32 = 1 << 22;
+/// Each takes a link, so a large federation is asked in turns.
+const ASKED_AT_ONCE_MAX: usize = 32;
 const NO_RECORD: &str = "this site was restored from a backup that has no record of it";
 
 #[derive(Default)]
@@ -34,6 +36,7 @@ pub(super) struct Recovery {
     recollections: BTreeMap<JobId, Vec<(SiteId, Recollection)>>,
     began: Moment,
     ask_at: Moment,
+    asked_last: Option<SiteId>,
     /// Whether a job may have become ready to conclude.
     pub stirred: bool,
 }
@@ -96,6 +99,15 @@ impl Origin {
         }
     }
 
+    fn recall_next(&mut self, silent: &[SiteId], step: &mut Step) {
+        let recovery = self.recovery.as_mut().expect("it is under way");
+        let (asked, unasked) =
+            silent.split_at(silent.partition_point(|host| Some(*host) <= recovery.asked_last));
+        let turn = Vec::from_iter(unasked.iter().chain(asked).take(ASKED_AT_ONCE_MAX).copied());
+        recovery.asked_last = turn.last().copied();
+        turn.into_iter().for_each(|host| self.recall(host, step));
+    }
+
     pub(super) fn take_recalled(&mut self, host: SiteId, page: Recalled, step: &mut Step) {
         let expected =
             |recovery: &&mut Recovery| !recovery.has_heard(host) && recovery.page(host).0 == page.from;
@@ -131,7 +143,9 @@ impl Origin {
             recovery.ask_at = now.moment + RESEND_AFTER;
         }
         let silent: Vec<SiteId> = self.members().filter(|host| self.awaits_recall(*host)).collect();
-        silent.iter().filter(|_| ask).for_each(|host| self.recall(*host, step));
+        if ask {
+            self.recall_next(&silent, step);
+        }
         if !stirred && !ask {
             return Ok(());
         }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use data_encoding::HEXLOWER;
 use gridmoot_protocol::{
+    charter::Decree,
     codec::{self, Enveloped},
     continuity::{Heard, Stamp},
     controls::Controls,
@@ -12,7 +13,7 @@ use gridmoot_protocol::{
     ids::SiteId,
     ids::{AttemptId, JobId, ShapeId, ShareName},
     index_set::IndexSet,
-    membership::{Member, Redemption, Revocation},
+    membership::{Member, Redemption},
     message::{Award, Body, Fate, Offer, Progress, Recalled, Recollection, Start, ToHost, ToOrigin},
     origin::{
         Archive, AwardsMade, BatchJob, Destination, Element, Gate, Hold, JobRecord, Phase, Placed, Submitted,
@@ -315,7 +316,7 @@ fn every_message_and_record_keeps_its_bytes() {
         line("invitation", &invitation(&key(1))),
         line("member", &member),
         line("redemption", &Redemption(member.clone())),
-        line("revocation", &Revocation(member.id)),
+        line("decree", &Decree::Expel(member.id)),
         line("counter", &Counter(300)),
         line("job-id", &ATTEMPT.job),
         line("heard", &Heard(member.id, Stamp { boot: 1, began: 2, generation: 3 })),

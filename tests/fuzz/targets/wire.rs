@@ -5,18 +5,21 @@
 use std::{fmt::Debug, path::Component};
 
 use gridmoot_discovery::{
-    advert::{Advert, Card, LIFETIME, Snapshot},
-    directory::Directory,
+    advert::Advert,
+    card::Fact,
+    note::{Note, Question},
+    roster::Roster,
 };
 use gridmoot_protocol::{
     codec::{self, Enveloped},
     files::{Entry, Manifest},
+    filter::Filter,
     membership::{Founding, Invitation},
     message::{Body, Message, ToHost, ToOrigin},
     resources::CPUS,
     signed::SiteKey,
     spec::{Needs, Spec},
-    time::{Moment, Timestamp},
+    time::Timestamp,
 };
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
@@ -24,8 +27,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     decode(body, spec);
     decode(body, manifest);
     decode(body, advert);
-    decode(body, card);
-    decode(body, |Snapshot(cards)| cards.into_iter().for_each(|(each, _)| card(each)));
+    decode(body, fact);
+    decode(body, note);
     decode(body, |invitation: Invitation| assert!(invitation.terms().is_err(), "a forged invitation"));
 });
 
@@ -86,8 +89,22 @@ fn advert(advert: Advert) {
     }
 }
 
-fn card(card: Card) {
+fn note(note: Note) {
+    match note {
+        Note::Facts(facts) => facts.into_iter().for_each(fact),
+        Note::Summary(summary) => {
+            drop(summary.aggregate.promise(&[Filter::everything()], &Default::default()))
+        }
+        Note::Ask { question, .. } => match &*question {
+            Question::Hosts(wish) if wish.needs.validate().is_ok() => drop(wish.needs.necessities()),
+            _ => {}
+        },
+        _ => {}
+    }
+}
+
+fn fact(fact: Fact) {
     let admins = [SiteKey::from_seed([1; 32]).id()].into();
     let founding = Founding { founder: "north".parse().unwrap(), admins, founded: Timestamp(0) };
-    assert!(Directory::new(founding).learn(card, LIFETIME, Moment::default()).is_err(), "a forged card");
+    assert!(Roster::new(founding).learn(&fact).is_err(), "a forged fact");
 }

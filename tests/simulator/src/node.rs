@@ -249,6 +249,7 @@ impl World {
         match effect {
             Effect::Send { to, message } => self.send(site, self.number_of(to), message),
             Effect::Changed(_) => {}
+            Effect::Seek(..) => unreachable!("these sites see all"),
             Effect::Restored => trace!(self, "{site} knows that it is restored"),
             Effect::Collect { attempt, host, .. } => self.later(site, 1..=300, move |world| {
                 let host = world.number_of(host);

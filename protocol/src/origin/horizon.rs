@@ -1,0 +1,75 @@
+//! The sites that an origin has in view. In a large federation those are the few that searches have found.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Origin, Peer};
+use crate::{
+    ids::{ShapeId, SiteId, SiteName},
+    spec::{Needs, Permitted},
+    step::{Effect, Step},
+    time::Moment,
+};
+
+/// A shape that goes on waiting is searched for less and less often, between these bounds.
+const SEEK_AGAIN_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
+
+/// The hosts that a job could use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wish {
+    pub needs: Needs,
+    pub permitted: Permitted,
+    /// How many are of use.
+    pub hosts: u8,
+}
+
+impl Origin {
+    pub(crate) fn update_horizon(&mut self, sees_all: bool) {
+        self.sees_all = sees_all;
+        self.demand.review_all();
+    }
+
+    /// `None` if a search could add nothing to what is known.
+    pub fn wish(&self, needs: &Needs, permitted: &Permitted, now: Moment) -> Option<Wish> {
+        let hosts = self.reach(permitted, now) as u8;
+        let may_leave = permitted.only.is_empty() || permitted.only.iter().any(|site| *site != self.me);
+        (!self.sees_all && may_leave && hosts > 0).then(|| Wish {
+            needs: needs.clone(),
+            permitted: permitted.clone(),
+            hosts,
+        })
+    }
+
+    pub(super) fn seek(&mut self, id: ShapeId, now: Moment, step: &mut Step) {
+        let shape = self.demand.get(id).expect("the caller found it");
+        let Some((since, _)) = shape.oldest().filter(|_| !self.sees_all && shape.seek_at <= now) else {
+            return;
+        };
+        let wish = self.wish(&shape.needs, &shape.permitted, now);
+        step.effects.extend(wish.map(|wish| Effect::Seek(id, wish.into())));
+        let [least, most] = SEEK_AGAIN_AFTER;
+        self.demand.shape(id).seek_at = now + (now.since(since) / 4).clamp(least, most);
+    }
+
+    pub(super) fn described(&self) -> impl Iterator<Item = &Peer> {
+        self.described.iter().map(|site| &self.peers[site])
+    }
+
+    /// The sites that there is something to say of, which include those `named`.
+    pub(super) fn in_view(&self, named: impl Iterator<Item = SiteId>) -> Vec<&Peer> {
+        if self.sees_all {
+            return self.peers.values().collect();
+        }
+        let sites = BTreeSet::from_iter(self.described.iter().copied().chain(named));
+        sites.iter().filter_map(|site| self.peers.get(site)).collect()
+    }
+
+    /// The sites to stay linked to even while there is nothing to tell them: the hosts of attempts, and the broker.
+    pub fn partners(&self) -> BTreeSet<SiteId> {
+        let attempts = self.active.iter().flat_map(|job| self.jobs[job].attempts.values());
+        let hosts = attempts.filter(|attempt| attempt.is_at_host()).map(|attempt| attempt.placed.host);
+        let named = |name: &SiteName| self.peers.values().find(|peer| peer.member.name == *name);
+        hosts.chain(self.placement.broker.as_ref().and_then(named).map(|peer| peer.member.id)).collect()
+    }
+}
