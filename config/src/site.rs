@@ -4,6 +4,7 @@ mod discovery;
 mod export;
 mod locator;
 mod manager;
+mod oidc;
 mod placement;
 mod share;
 mod software;
@@ -25,6 +26,7 @@ use gridmoot_protocol::{
 };
 pub use locator::Locator;
 pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
+pub use oidc::Oidc;
 use serde::Deserialize;
 pub use share::Share;
 pub use software::{Modules, data_variable};
@@ -35,8 +37,8 @@ pub use translations::{LocalWords, Translations};
 pub use words::{Address, ApiAddress, ManagerKind, Transport};
 
 use self::{
-    discovery::WrittenDiscovery, export::WrittenExport, manager::WrittenManager, placement::WrittenPlacement,
-    storage::WrittenStorage, translations::WrittenHardware, words::AbsolutePath,
+    discovery::WrittenDiscovery, export::WrittenExport, manager::WrittenManager, oidc::WrittenOidc,
+    placement::WrittenPlacement, storage::WrittenStorage, translations::WrittenHardware, words::AbsolutePath,
 };
 use crate::source::{FileError, List, Parsed, Source};
 
@@ -50,6 +52,9 @@ pub struct SiteFile {
     pub addresses: Vec<Address>,
     pub transports: Vec<Transport>,
     pub api: Option<ApiAddress>,
+    /// Whether other sites' users may submit here.
+    pub visitors: bool,
+    pub oidc: Option<Oidc>,
     pub spool: Option<PathBuf>,
     pub discovery: Peering,
     pub placement: Placement,
@@ -69,6 +74,8 @@ struct WrittenSite {
     #[serde(default)]
     transports: List<Transport>,
     api: Option<Parsed<ApiAddress>>,
+    visitors: Option<bool>,
+    oidc: Option<Spanned<WrittenOidc>>,
     spool: Option<Parsed<AbsolutePath>>,
     #[serde(default)]
     discovery: WrittenDiscovery,
@@ -127,6 +134,10 @@ impl SiteFile {
                 *scratch = scratch.iter().copied().chain(storage.max_job_disk).min();
             }
         }
+        let oidc = written.oidc.map(|oidc| {
+            let span = oidc.span();
+            oidc.into_inner().check().map_err(|message| source.error(Some(span), message))
+        });
         Ok(Self {
             site: written.site.0,
             listen: written.listen.0,
@@ -137,6 +148,8 @@ impl SiteFile {
                 written.transports.0
             },
             api: written.api.map(|api| api.0),
+            visitors: written.visitors.unwrap_or(true),
+            oidc: oidc.transpose()?,
             spool: written.spool.map(|spool| spool.0.0),
             discovery: written.discovery.into(),
             placement: written.placement.into(),

@@ -22,6 +22,8 @@ pub struct Contact {
     pub number: u64,
     /// Where the site listens, as `HOST:PORT`.
     pub addresses: Vec<String>,
+    /// Where its API speaks TLS, for users' own machines.
+    pub api: Vec<String>,
     pub reach: Reach,
     pub super_peer: Willingness,
     pub version: String,

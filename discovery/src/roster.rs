@@ -100,8 +100,9 @@ impl Roster {
                 self.sums[usize::from(digest.0[0])] ^= sum(digest);
                 self.enacted.insert(digest);
                 self.decrees.push((digest, signed.clone()));
-                let Decree::Expel(site) = decree;
-                if let Some(entry) = self.entries.get(&site) {
+                if let Decree::Expel(site) = decree
+                    && let Some(entry) = self.entries.get(&site)
+                {
                     self.enter(entry.member.clone(), entry.card.clone(), entry.contact.clone());
                 }
                 Ok(Some(News::Decree(place as u64, decree)))

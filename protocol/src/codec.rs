@@ -54,6 +54,15 @@ pub enum Kind {
     SandboxNews = 68,
     Errand = 69,
     ErrandAnswer = 70,
+    Pass = 96,
+    Audience = 97,
+    Instruction = 98,
+    Mandate = 99,
+    Login = 100,
+    Notice = 102,
+    Visitor = 103,
+    Visited = 104,
+    Members = 105,
 }
 
 /// A type that is sent or stored in an envelope of its own.

@@ -38,6 +38,10 @@ pub enum Table {
     AwardsSeen = b't',
     /// origin, award sequence → `Receipt`
     Receipts = b'r',
+    /// another site's user → `Visitor`
+    Visitors = b'v',
+    /// user, another site that has jobs of theirs → `Visited`
+    Visited = b'V',
     /// pool account → `Tenancy`
     Tenancies = b'y',
     /// site → `Heard`

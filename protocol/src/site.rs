@@ -78,6 +78,9 @@ impl Site {
         match event {
             Event::Tick => {
                 self.ticked = true;
+                if let Some(charter) = &self.host.charter {
+                    self.origin.review_mandates(charter, now, step);
+                }
                 self.origin.tick(now, step);
                 self.host.tick(now, step);
             }
@@ -93,8 +96,12 @@ impl Site {
             }
             Event::Peer(peer) => self.origin.update_peer(peer),
             Event::SeesAll(sees_all) => self.origin.update_horizon(sees_all),
+            Event::Charter(charter) => {
+                self.host.charter = Some(charter);
+                self.origin.doubt_mandates();
+            }
             Event::Revoked(member) => {
-                self.host.expel(member.id, now, step);
+                self.host.expel(&member, now, step);
                 self.origin.expel(member);
             }
             Event::Capacity(capacity) => {

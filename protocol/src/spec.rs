@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    codec::KIB,
+    codec::{self, KIB},
     enveloped,
     files::{Blob, RelativePath},
-    ids::{JobId, Label, ShareChoice, SiteId, User},
+    ids::{Digest, JobId, Label, ShareChoice, SiteId, User},
     index_set::IndexSet,
+    login::Mandate,
     membership::Member,
     requirements::{self, Requirements},
     resources::{CPUS, Resources},
@@ -50,6 +51,8 @@ pub struct Spec {
     pub lease_seconds: Option<u64>,
     /// How many times a host may pass the job on.
     pub hops: u8,
+    /// Set if the owner belongs to another site than the origin.
+    pub mandate: Option<Mandate>,
 }
 
 enveloped!(Spec, Spec, version 1, max 512 * KIB);
@@ -168,6 +171,18 @@ pub enum BadSpec {
 impl Spec {
     pub fn id(&self, origin: SiteId) -> JobId {
         JobId::derive(origin, &self.owner, &self.key)
+    }
+
+    /// Covers all that the owner has asked for. It leaves out what the origin puts in its own terms: the time,
+    /// the ids of sites, and the hardware that its site file's words stand for.
+    pub fn as_asked(&self) -> Digest {
+        let (submitted, permitted) = Default::default();
+        let mut asked = Self { submitted, permitted, mandate: None, ..self.clone() };
+        for Part { requirements, .. } in &mut asked.parts {
+            (requirements.hardware, requirements.partition, requirements.home_constraints) =
+                Default::default();
+        }
+        Digest::of(&codec::fingerprint(&asked))
     }
 
     pub fn has_chosen_key(&self) -> bool {

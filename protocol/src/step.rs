@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
+    charter::Charter,
     continuity::Stamp,
     controls::Control,
     files::Blob,
@@ -41,6 +42,8 @@ pub enum Event {
     Capacity(Capacity),
     /// Another site holds an advert of this one, with this stamp.
     Echoed(Stamp),
+    /// What has been decreed so far: at the start, and after each change.
+    Charter(Arc<Charter>),
     /// A site is no longer a member.
     Revoked(Member),
     /// The site file has been read again.

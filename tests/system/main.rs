@@ -1,6 +1,7 @@
 //! The whole product, as real node processes on loopback. These need no batch system and no root.
 
 mod admin;
+mod any_site;
 mod api;
 mod backups;
 mod confinement;
@@ -16,6 +17,7 @@ mod jobs;
 mod login_nodes;
 mod membership;
 mod messages;
+mod oidc;
 mod placement;
 mod scripts;
 mod silence;

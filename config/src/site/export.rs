@@ -35,6 +35,10 @@ impl From<WrittenExport> for Export {
 }
 
 impl Export {
+    pub fn lets_out(&self, user: &UserName) -> bool {
+        !self.except_users.contains(user) && self.users.as_ref().is_none_or(|users| users.contains(user))
+    }
+
     /// Why a job must stay at its site, if it must. `sources` are its inputs' real paths, if it has
     /// any inputs and says where they came from. `real` resolves links.
     pub fn objection(
@@ -43,8 +47,7 @@ impl Export {
         sources: Option<&[PathBuf]>,
         real: impl Fn(&Path) -> PathBuf,
     ) -> Option<String> {
-        if self.except_users.contains(user) || self.users.as_ref().is_some_and(|users| !users.contains(user))
-        {
+        if !self.lets_out(user) {
             return Some(format!("{user}'s jobs may not leave this site"));
         }
         self.except_paths.iter().find_map(|kept| {

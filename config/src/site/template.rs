@@ -51,8 +51,11 @@ listen = "{listen}"
 # addresses = ["login.example.org:7410"]
 
 # The API is always on a Unix socket in this directory. This adds TCP, with tokens. Off
-# loopback it is TLS, and users on other login nodes can submit with `gridmoot --dir SPOOL`.
+# loopback it is TLS, and users on other login nodes can submit with `gridmoot --dir SPOOL`,
+# or from their own machines with `gridmoot login`. See docs/any-site.md.
 {api}
+# Whether other sites' users may submit here. Their jobs run here only as guests.
+# visitors = false
 
 # Where jobs run. A batch system's compute nodes must see it at the same path.
 # spool = "/scratch/gridmoot"

@@ -179,3 +179,24 @@ fn mistakes_about_software_and_hardware_are_named() {
         assert!(error.starts_with("site.toml:") && error.contains(complaint), "{error}");
     }
 }
+
+#[test]
+fn an_oidc_issuer_needs_tls_and_a_way_to_name_users() {
+    let with =
+        |issuer: &str, more: &str| site(format!("{HEAD}[oidc]\nissuer = '{issuer}'\naudience = 'a'\n{more}"));
+    let oidc = with("https://id.example/", "suffix = '@x'").unwrap().oidc.unwrap();
+    assert_eq!((oidc.issuer.as_str(), oidc.claim.as_str()), ("https://id.example/", "sub"));
+    assert_eq!(
+        ["ada@x", "ada@y", " ada@x", "@x"].map(|it| oidc.derive_user(it).is_some()),
+        [true, false, false, false]
+    );
+    for issuer in
+        ["http://id.example", "http://127.0.0.1.example", "http://localhost@id.example", "id.example"]
+    {
+        assert!(
+            with(issuer, "suffix = ''").unwrap_err().to_string().contains("is not an issuer"),
+            "{issuer}"
+        );
+    }
+    assert!(with("http://[::1]:8080", "").unwrap_err().to_string().contains("no token would name a user"));
+}

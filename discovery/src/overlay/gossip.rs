@@ -59,9 +59,11 @@ impl Overlay {
         self.batch.put(key, &fact);
         self.rumours.push((from, fact));
         self.stirred = true;
+        self.charter_is_news |= matches!(news, News::Decree(..));
         match news {
             News::Member(site) | News::Decree(_, Decree::Expel(site)) => self.introduce(site, now),
             News::Contact(site) => self.links.retry(site, now),
+            News::Decree(..) => {}
         }
         Ok(())
     }

@@ -118,6 +118,7 @@ pub struct Overlay {
     /// Whether anything has happened that links or notes may follow from.
     stirred: bool,
     advert_may_be_due: bool,
+    charter_is_news: bool,
     repair_at: Moment,
     repairs: u64,
     partners_at: Moment,
@@ -155,6 +156,7 @@ impl Overlay {
             inbox: VecDeque::new(),
             stirred: true,
             advert_may_be_due: true,
+            charter_is_news: true,
             repair_at: Moment::default() + REPAIR_EVERY,
             repairs: boot >> 1,
             partners_at: Moment::default(),
@@ -234,6 +236,9 @@ impl Overlay {
 
     /// Tells the site what has been learned. It is to follow each input, ahead of any message from a peer.
     pub fn brief(&mut self, site: &mut Site, now: Now) {
+        if std::mem::take(&mut self.charter_is_news) {
+            site.handle(Event::Charter(self.roster.charter().clone().into()), now);
+        }
         self.events.drain(..).for_each(|event| site.handle(event, now));
     }
 

@@ -93,6 +93,6 @@ fn an_expulsion_outlasts_every_later_card() {
 fn a_card_keeps_its_bytes() {
     assert_eq!(
         Digest::of(&codec::encode(&Fact::Card(card(5, "a:1")))).to_string(),
-        "0e2f6e6514ff42b5ac915a513beef1666b69fdbf13e51660d57cc2db71d5f635"
+        "7a575912e7c4007110df634c35e7964166aeb2f90283980ea3f96d618e5a6b1c"
     );
 }

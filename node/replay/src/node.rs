@@ -94,6 +94,7 @@ impl Node {
             permitted: Default::default(),
             lease_seconds: None,
             hops: 0,
+            mandate: None,
         };
         let record = Submitted {
             spec: self.key.sign(FEDERATION, &spec).expect("it is small"),

@@ -1,6 +1,6 @@
 //! What an admin can do to a running site.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -22,6 +22,7 @@ use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
     submit::site_ids,
+    tokens,
     types::PlacementStatus,
 };
 use crate::{
@@ -52,11 +53,27 @@ impl FromRequestParts<Arc<Node>> for Admin {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "order", rename_all = "lowercase", deny_unknown_fields)]
 pub enum AdminOrder {
-    Drain { queue: Option<String>, reason: Option<String> },
-    Resume { queue: Option<String> },
-    Ban { users: String },
-    Unban { users: String },
-    Revoke { site: String },
+    Drain {
+        queue: Option<String>,
+        reason: Option<String>,
+    },
+    Resume {
+        queue: Option<String>,
+    },
+    Ban {
+        users: String,
+    },
+    Unban {
+        users: String,
+    },
+    Revoke {
+        site: String,
+    },
+    /// Voids the tokens and logins that one of this site's users has now.
+    #[serde(rename = "revoke-user")]
+    RevokeUser {
+        user: String,
+    },
     Reload,
 }
 
@@ -125,15 +142,28 @@ pub async fn order(
                 )));
             }
         },
+        AdminOrder::RevokeUser { user } => {
+            tokens::revoke(&node, field("user", &user)?, Duration::ZERO).await.map(|()| None)?
+        }
         AdminOrder::Reload => reload::reload(&node)
             .await
             .map(|()| None)
             .map_err(|error| ApiError::invalid(format!("the old settings stay: {error:#}")))?,
         AdminOrder::Revoke { site } => revoke(&node, field("site", &site)?).await.map(|()| None)?,
     };
+    let banned_own = match &control {
+        Some(Control::Ban(Users { site, name: Some(name) })) if *site == node.identity.me.name => {
+            Some(name.clone())
+        }
+        _ => None,
+    };
     node.engine
         .change(|core, now| control.into_iter().for_each(|control| core.handle(Event::Control(control), now)))
         .await;
+    // Or they would go on at other members, on this site's word.
+    if let Some(name) = banned_own {
+        tokens::revoke(&node, node.own_user(name), Duration::ZERO).await?;
+    }
     tokio::spawn(tenancies::evict_unwelcome(node.clone()));
     tracing::info!(by = %admin.0.user, "ordered: {described}");
     Ok(orders(State(node), admin).await)

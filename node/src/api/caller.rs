@@ -1,42 +1,50 @@
 //! Who is asking: by the socket's peer credentials, or by a token.
 
 use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
+    io,
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use axum::{
-    Json,
-    extract::{ConnectInfo, FromRequestParts, State, connect_info::Connected},
-    http::{StatusCode, header, request::Parts},
+    body::{Body, HttpBody},
+    extract::{ConnectInfo, FromRequestParts, Request, State, connect_info::Connected},
+    http::{Method, StatusCode, header, request::Parts},
+    middleware::Next,
+    response::Response,
     serve::IncomingStream,
 };
-use data_encoding::BASE64URL_NOPAD;
+use futures::{StreamExt, stream};
 use gridmoot_protocol::{
-    codec::{self, KIB},
-    enveloped,
-    ids::UserName,
-    signed::Signed,
+    ids::{User, UserName},
+    login::{self, Pass, Refusal, Token},
     time::Timestamp,
 };
-use nix::unistd::{User, geteuid};
-use serde::{Deserialize, Serialize};
+use nix::unistd::geteuid;
 use tokio::{net::UnixListener, sync::OnceCell};
 
-use super::{
-    error::{ApiError, JsonBody},
-    seats::Seat,
-    types::{TokenRequest, TokenResponse},
+use super::{error::ApiError, seats::Seat};
+use crate::{
+    blocking,
+    daemon::{Core, Node},
 };
-use crate::{blocking, daemon::Node};
 
-const TOKEN_LIFE_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
+const STANDING_LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Caller {
-    pub user: gridmoot_protocol::ids::User,
-    /// Known only on the socket.
-    pub uid: Option<u32>,
+    pub user: User,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credential {
+    /// The kernel's word, on the socket.
+    Account(u32),
+    Pass(Pass),
+    Oidc {
+        issued: Timestamp,
+    },
 }
 
 /// A connection to the Unix socket.
@@ -52,112 +60,144 @@ impl Connected<IncomingStream<'_, UnixListener>> for Connection {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Claims {
-    user: UserName,
-    expires: Timestamp,
-}
-
-enveloped!(Claims, Token, version 1, max KIB);
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Token(Signed<Claims>);
-
-enveloped!(Token, Token, version 1, max KIB);
-
 impl Caller {
+    pub fn uid(&self) -> Option<u32> {
+        if let Credential::Account(uid) = self.credential { Some(uid) } else { None }
+    }
+
     /// Root and the node's own account see and cancel every job.
     pub fn is_admin(&self) -> bool {
-        self.uid.is_some_and(|uid| uid == 0 || uid == geteuid().as_raw())
+        self.uid().is_some_and(|uid| uid == 0 || uid == geteuid().as_raw())
     }
 
     /// The account as which the node can write this user's outputs, if there is one.
     pub fn landing_account(&self) -> Option<u32> {
         let known = |uid: u32| self.user.name.as_str() != uid.to_string();
-        self.uid.filter(|uid| *uid == geteuid().as_raw() || (geteuid().is_root() && known(*uid)))
+        self.uid().filter(|uid| *uid == geteuid().as_raw() || (geteuid().is_root() && known(*uid)))
+    }
+
+    /// Returns once the caller's token has been revoked.
+    pub async fn revoked(&self, node: &Node) -> Refusal {
+        loop {
+            tokio::time::sleep(STANDING_LOOK_EVERY).await;
+            if let Err(refusal) = self.standing(node).await {
+                return refusal;
+            }
+        }
+    }
+
+    async fn standing(&self, node: &Node) -> Result<(), Refusal> {
+        let Self { user, credential } = self.clone();
+        let judge = move |core: &Core| match credential {
+            Credential::Account(_) => Ok(()),
+            Credential::Pass(pass) => pass.standing(core.charter()).map(drop),
+            Credential::Oidc { issued } => match core.charter().revocation_of(&user) {
+                Some(revocation) if revocation.at >= issued => Err(Refusal::Revoked(user)),
+                _ => Ok(()),
+            },
+        };
+        node.engine.read(judge).await
     }
 }
 
 /// An account with no entry in the user database goes by its number.
 pub fn account_name(uid: u32) -> anyhow::Result<UserName> {
-    Ok(User::from_uid(uid.into())?.map_or_else(|| uid.to_string(), |user| user.name).parse()?)
+    Ok(nix::unistd::User::from_uid(uid.into())?.map_or_else(|| uid.to_string(), |user| user.name).parse()?)
 }
 
 impl FromRequestParts<Arc<Node>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
-        let caller = Self::identify(parts, node).await?;
-        refuse_pool_account(node, &caller.user.name).map(|()| caller)
+        let caller = match parts.extensions.get().cloned() {
+            Some(ConnectInfo(Connection { uid: Some(uid), name })) => {
+                let name = name.get_or_try_init(|| blocking(move || account_name(uid))).await;
+                let name = name.map_err(|error| {
+                    ApiError::forbidden(format!("cannot tell who the account {uid} is: {error}"))
+                })?;
+                Self { user: node.own_user(name.clone()), credential: Credential::Account(uid) }
+            }
+            _ => Self::bearing(parts, node).await?,
+        };
+        refuse_pool_account(node, &caller.user).map(|()| caller)
     }
 }
 
 /// Guests' jobs run as these, and must not become users of this site.
-fn refuse_pool_account(node: &Node, name: &UserName) -> Result<(), ApiError> {
-    if node.settings().is_pool_account(name) {
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            format!("{name} is a pool account for guests' jobs, and cannot use this site"),
-        ));
+pub fn refuse_pool_account(node: &Node, user: &User) -> Result<(), ApiError> {
+    let name = &user.name;
+    if node.is_home_of(user) && node.settings().is_pool_account(name) {
+        let message = format!("{name} is a pool account for guests' jobs, and cannot use this site");
+        return Err(ApiError::forbidden(message));
     }
     Ok(())
 }
 
 impl Caller {
-    async fn identify(parts: &Parts, node: &Node) -> Result<Self, ApiError> {
-        if let Some(ConnectInfo(Connection { uid: Some(uid), name })) = parts.extensions.get().cloned() {
-            let name = name.get_or_try_init(|| blocking(move || account_name(uid))).await;
-            let name = name.map_err(|error| {
-                ApiError::new(StatusCode::FORBIDDEN, format!("cannot tell who the account {uid} is: {error}"))
-            })?;
-            return Ok(Self { user: node.own_user(name.clone()), uid: Some(uid) });
-        }
-        let refuse = |why: &str| {
-            ApiError::new(StatusCode::UNAUTHORIZED, format!("{why}: get one with `gridmoot token`"))
+    async fn bearing(parts: &Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
+        let (name, status) = match parts.method == Method::CONNECT {
+            true => (header::PROXY_AUTHORIZATION, StatusCode::PROXY_AUTHENTICATION_REQUIRED),
+            false => (header::AUTHORIZATION, StatusCode::UNAUTHORIZED),
         };
-        let authorization =
-            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let refuse = |why: &str| {
+            let advice =
+                "get one at your own site with `gridmoot token`, or a login with `gridmoot token --login`";
+            ApiError::new(status, format!("{why}: {advice}"))
+        };
+        let refuse_for = |refusal: Refusal| match refusal {
+            Refusal::HomeOnly(_) => ApiError::forbidden(refusal),
+            _ => refuse(&refusal.to_string()),
+        };
+        let authorization = parts.headers.get(name).and_then(|value| value.to_str().ok()?.split_once(' '));
         let (_, text) = authorization
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| refuse("this request needs a bearer token"))?;
-        let claims = verify(node, text.trim()).ok_or_else(|| refuse("this is not a token of this site"))?;
-        if Timestamp::from(SystemTime::now()) > claims.expires {
-            return Err(refuse("this token has expired"));
-        }
-        let user = node.own_user(claims.user);
+        let settings = node.settings();
+        // Only a JSON web token has dots.
+        let caller = match settings.oidc.as_ref().filter(|_| text.contains('.')) {
+            Some(oidc) => {
+                let (name, issued) = node.issuer.identify(oidc, text.trim()).await?;
+                let caller = Self { user: node.own_user(name), credential: Credential::Oidc { issued } };
+                caller.standing(node).await.map_err(|refusal| ApiError::new(status, refusal))?;
+                caller
+            }
+            None => Self::holding(text.trim(), node).await.map_err(refuse_for)?,
+        };
         if let Some(seat) = parts.extensions.get::<Arc<Seat>>() {
-            seat.give_to(&user)?;
+            seat.give_to(&caller.user, !node.is_home_of(&caller.user))?;
         }
-        Ok(Self { user, uid: None })
+        if let Some(Bearer(known)) = parts.extensions.get() {
+            known.get_or_init(|| caller.clone());
+        }
+        Ok(caller)
+    }
+
+    async fn holding(text: &str, node: &Node) -> Result<Self, Refusal> {
+        let token: Token = login::from_text(text).ok_or(Refusal::NotForHere)?;
+        let (key, name) = (node.identity.key.id(), node.identity.me.name.clone());
+        let judge = move |core: &Core| {
+            let user = token.check((key, &name), core.charter(), core.now.wall)?;
+            Ok(Self { user, credential: Credential::Pass(token.pass) })
+        };
+        node.engine.read(judge).await
     }
 }
 
-fn verify(node: &Node, text: &str) -> Option<Claims> {
-    let Token(signed) = codec::decode(&BASE64URL_NOPAD.decode(text.as_bytes()).ok()?).ok()?;
-    (signed.signer() == node.identity.me.id).then(|| signed.verify(node.identity.federation).ok())?
-}
+/// Whose token a request has turned out to bear.
+#[derive(Clone, Default)]
+struct Bearer(Arc<OnceLock<Caller>>);
 
-pub async fn issue_token(
-    State(node): State<Arc<Node>>,
-    caller: Caller,
-    JsonBody(request): JsonBody<TokenRequest>,
-) -> Result<Json<TokenResponse>, ApiError> {
-    if caller.uid.is_none() {
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "a token cannot renew itself: run `gridmoot token` on a login node",
-        ));
-    }
-    sign_token(&node, caller.user.name, request.seconds).map(Json)
-}
-
-pub fn sign_token(node: &Node, user: UserName, seconds: u64) -> Result<TokenResponse, ApiError> {
-    refuse_pool_account(node, &user)?;
-    let life = Duration::from_secs(seconds);
-    if life > TOKEN_LIFE_MAX {
-        return Err(ApiError::invalid("a token lasts at most 30 days"));
-    }
-    let claims = Claims { user, expires: Timestamp::from(SystemTime::now()) + life };
-    let token = Token(node.identity.key.sign(node.identity.federation, &claims)?);
-    Ok(TokenResponse { token: BASE64URL_NOPAD.encode(&codec::encode(&token)) })
+/// Breaks off a streamed answer when the token that asked for it is revoked.
+pub async fn end_at_revocation(State(node): State<Arc<Node>>, mut request: Request, next: Next) -> Response {
+    let bearer = Bearer::default();
+    request.extensions_mut().insert(bearer.clone());
+    let response = next.run(request).await;
+    let is_streamed = response.body().size_hint().exact().is_none();
+    let Some(caller) = bearer.0.get().cloned().filter(|_| is_streamed) else { return response };
+    let revoked = stream::once(async move { Some(Err(io::Error::other(caller.revoked(&node).await))) });
+    response.map(|body| {
+        let chunks = body.into_data_stream().map(|chunk| Some(chunk.map_err(io::Error::other)));
+        let both = stream::select(chunks.chain(stream::iter([None])), revoked);
+        Body::from_stream(both.scan((), |(), chunk| std::future::ready(chunk)))
+    })
 }

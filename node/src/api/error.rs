@@ -26,6 +26,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
     pub fn body(self) -> ErrorBody {
         ErrorBody { error: self.message }
     }

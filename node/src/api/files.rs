@@ -47,7 +47,7 @@ pub async fn missing(
     caller: Caller,
     JsonBody(contents): JsonBody<Vec<Content>>,
 ) -> Result<Json<Vec<Content>>, ApiError> {
-    super::submit::check_room(&node)?;
+    super::submit::check_room(&node, &caller).await?;
     let shelf = node.places.inputs_of(&caller.user);
     blocking(move || {
         let mut missing = Vec::new();
@@ -67,7 +67,7 @@ pub async fn upload(
     caller: Caller,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
-    super::submit::check_room(&node)?;
+    super::submit::check_room(&node, &caller).await?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     blocking(move || {
         let mut body = BufReader::new(body);

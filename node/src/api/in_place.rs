@@ -23,7 +23,7 @@ use super::{
     status::Job,
     submit,
     types::{BatchStatus, Handover, InPlaceRequest, JobRequest},
-    workflow,
+    visitors, workflow,
 };
 use crate::{blocking, daemon::Node};
 
@@ -36,13 +36,14 @@ pub async fn handover(
     caller: Caller,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<Option<Handover>>, ApiError> {
+    visitors::refuse_in_place(&node, &caller)?;
     let scheduler = request.script.as_ref().and_then(|script| script.scheduler);
     let workflow = workflow::take(&node, &caller, &mut request).await?;
     let choice = request.queue.as_ref().map(|queue| super::error::field("queue", queue)).transpose()?;
     let Some(manager) = manager_for(&node, scheduler, &choice.unwrap_or_default()) else {
         return Ok(Json(None));
     };
-    submit::check_room(&node)?;
+    submit::check_room(&node, &caller).await?;
     let spec = submit::spec(&node, &caller, request, Default::default(), Some(RULE)).await?;
     let (id, most_jobs) = (spec.id(node.identity.me.id), node.settings().storage.max_jobs_per_user);
     node.engine.read(move |core| submit::admit_owner(core, &spec, most_jobs)).await?;
@@ -145,7 +146,7 @@ pub async fn terms(
             "in_place: `directory` and `working_directory` must be absolute paths",
         ));
     }
-    let as_node = caller.uid == Some(geteuid().as_raw());
+    let as_node = caller.uid() == Some(geteuid().as_raw());
     if !as_node && let Err(cause) = act_as(node, caller).await {
         let (name, site) = (&caller.user.name, &node.identity.me.name);
         let message = format!(
@@ -183,7 +184,7 @@ async fn act_as(node: &Arc<Node>, caller: &Caller) -> anyhow::Result<()> {
     let mut shares = settings.managers.iter().flat_map(|manager| manager.all_shares());
     // A token must not open an account that the site's own settings leave shut to it.
     anyhow::ensure!(
-        caller.uid.is_some()
+        caller.uid().is_some()
             || !privileged.contains(&caller.user.name)
                 && shares.any(|it| it.policy.isolation == Isolation::Account),
         "a token is not enough for that, so submit on the node's own machine"

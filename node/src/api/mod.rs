@@ -3,6 +3,7 @@
 pub(crate) mod admin;
 pub(crate) mod audit;
 mod caller;
+pub(crate) mod draft;
 mod error;
 mod files;
 pub mod glue;
@@ -10,6 +11,8 @@ mod hosts;
 mod in_place;
 mod jobs;
 mod logs;
+pub(crate) mod members;
+mod oidc;
 mod placement;
 pub mod proofs;
 mod remote;
@@ -18,7 +21,10 @@ mod seats;
 mod sites;
 mod status;
 mod submit;
+pub(crate) mod tokens;
+mod tunnel;
 pub mod types;
+mod visitors;
 mod why;
 mod workflow;
 
@@ -34,20 +40,31 @@ use axum::{
     body::{Body, Bytes},
     extract::DefaultBodyLimit,
     http::{StatusCode, header},
+    middleware,
     response::{IntoResponse, Response},
     routing::{get, post},
     serve::ListenerExt,
 };
 use futures::StreamExt;
 use gridmoot_config::site::{ApiAddress, SiteFile};
+use gridmoot_protocol::signed::SiteKey;
+use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, UnixListener},
     sync::mpsc,
 };
 
-pub(crate) use self::caller::account_name;
-use self::{caller::Connection, error::ApiError, remote::Remote};
-use crate::{daemon::Node, login::contact::Contact, site_dir::SiteDir};
+use self::{
+    caller::Connection,
+    error::ApiError,
+    remote::{Porter, Remote},
+};
+pub(crate) use self::{caller::account_name, oidc::Issuer, remote::public_addresses, status::json_time};
+use crate::{
+    daemon::Node,
+    login::{contact::Contact, tls},
+    site_dir::SiteDir,
+};
 
 /// Enough for a job with as many inputs as a job may have.
 const BODY_BYTES_MAX: usize = 192 << 20;
@@ -56,11 +73,12 @@ pub(crate) struct Listeners {
     socket: UnixListener,
     loopback: Option<TcpListener>,
     remote: Option<Remote>,
+    tls: ServerConfig,
 }
 
 impl Listeners {
     /// The caller holds the site's lock, so a socket that is already there is stale.
-    pub async fn bind(dir: &SiteDir, settings: &SiteFile) -> anyhow::Result<Self> {
+    pub async fn bind(dir: &SiteDir, settings: &SiteFile, key: &SiteKey) -> anyhow::Result<Self> {
         let place = dir.socket()?;
         let _ = fs::remove_file(place.path());
         let socket = UnixListener::bind(place.path())
@@ -81,14 +99,17 @@ impl Listeners {
             Contact::withdraw(&dir.spool(settings))
                 .context("cannot remove the old contact file from the spool")?;
         }
-        Ok(Self { socket, loopback, remote })
+        let tls = tls::server(key, remote.as_ref().map(|remote| remote.certified.clone()))?;
+        Ok(Self { socket, loopback, remote, tls })
     }
 
     pub fn serve(self, node: Arc<Node>) {
+        let routes = routes().layer(middleware::from_fn_with_state(node.clone(), caller::end_at_revocation));
+        let (router, porter) = (routes.clone().with_state(node.clone()), Porter::new(self.tls));
+        porter.serve_tunnels(router.clone(), &node);
         if let Some(remote) = self.remote {
-            tokio::spawn(remote.serve(routes(), node.clone()));
+            tokio::spawn(remote.serve(porter, routes, node));
         }
-        let router = routes().with_state(node);
         let on_socket = router.clone().into_make_service_with_connect_info::<Connection>();
         tokio::spawn(axum::serve(self.socket, on_socket).into_future());
         if let Some(loopback) = self.loopback {
@@ -102,7 +123,9 @@ fn routes() -> Router<Arc<Node>> {
     Router::new()
         .route("/v1/sites", get(sites::list))
         .route("/v1/glue", get(glue::describe))
-        .route("/v1/tokens", post(caller::issue_token))
+        .route("/v1/tokens", post(tokens::issue).delete(tokens::revoke_own))
+        .route("/v1/identity", get(visitors::identity))
+        .route("/v1/members", get(members::list))
         .route("/v1/files", post(files::upload))
         .route("/v1/files/missing", post(files::missing))
         .route("/v1/jobs", get(jobs::list).post(submit::submit))
@@ -120,8 +143,12 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/admin/orders", get(admin::orders).post(admin::order))
         .route("/v1/admin/audit", get(audit::list))
         .route("/v1/admin/backup", get(admin::backup))
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such path in the API"))
+        .fallback(async || no_such_path())
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+}
+
+fn no_such_path() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "there is no such path in the API")
 }
 
 /// The sending end of a response that is one JSON value to a line.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use gridmoot_protocol::ids::UserName;
+use gridmoot_protocol::{ids::UserName, login::LIFE_MAX};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::{
-    caller::{self, account_name},
+    caller::account_name,
     error::{ApiError, JsonBody},
+    tokens,
     types::TokenResponse,
 };
 use crate::{
@@ -33,7 +34,9 @@ pub struct ProofRequest {
     /// Who the caller is on their own machine.
     pub user: UserName,
     /// How long the token is to last.
-    pub seconds: u64,
+    pub seconds: Option<u64>,
+    #[serde(default)]
+    pub login: bool,
 }
 
 pub(super) struct Examiner {
@@ -80,7 +83,7 @@ impl Examiner {
 pub(super) async fn redeem(
     State(node): State<Arc<Node>>,
     Extension(examiner): Extension<Arc<Examiner>>,
-    JsonBody(ProofRequest { secret, user, seconds }): JsonBody<ProofRequest>,
+    JsonBody(ProofRequest { secret, user, seconds, login }): JsonBody<ProofRequest>,
 ) -> Result<Json<TokenResponse>, ApiError> {
     let turn = examiner.turns.clone().acquire_owned().await.expect("it is never closed");
     let claimed = user.clone();
@@ -91,5 +94,5 @@ pub(super) async fn redeem(
     })
     .await?;
     tracing::info!(%user, seconds, "proved through the spool");
-    caller::sign_token(&node, user, seconds).map(Json)
+    tokens::sign(&node, node.own_user(user), login, seconds, LIFE_MAX).await.map(Json)
 }

@@ -1,22 +1,24 @@
-//! The API over TLS, for the cluster's other login nodes.
+//! The API over TLS, for the cluster's other login nodes and for users' own machines.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{Extension, Router, extract::DefaultBodyLimit, routing::post, serve::Listener};
-use gridmoot_config::site::{Address, SiteFile};
+use gridmoot_config::site::{Address, ApiAddress, SiteFile};
 use hyper::{server::conn::http1, service::Service};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use rustix::net::sockopt;
+use rustls::{ServerConfig, sign::CertifiedKey};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
     proofs::{self, Examiner},
     seats::{Seat, Seats},
+    tunnel,
 };
 use crate::{
     daemon::Node,
@@ -25,17 +27,18 @@ use crate::{
         proof::Proofs,
         tls,
     },
-    net::transport::interface_ips,
+    net::{Duplex, transport::interface_ips, visits},
     site_dir::SiteDir,
 };
 
 /// How long a connection may go without a request.
 const IDLE_MAX: Duration = Duration::from_secs(30);
+const PUBLIC_ADDRESSES_MAX: usize = 4;
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Remote {
     listener: TcpListener,
-    acceptor: TlsAcceptor,
+    pub certified: Arc<CertifiedKey>,
     examiner: Arc<Examiner>,
 }
 
@@ -54,10 +57,11 @@ impl Remote {
                 address.host
             );
         }
-        let (config, certificate) =
-            tls::server(&dir.api_certificate(), certificate_names(address, &addresses)).with_context(
-                || format!("cannot use {} (remove it to get a new one)", dir.api_certificate().display()),
-            )?;
+        let certified = tls::certificate(&dir.api_certificate(), certificate_names(address, &addresses))
+            .with_context(|| {
+                format!("cannot use {} (remove it to get a new one)", dir.api_certificate().display())
+            })?;
+        let certificate = certified.end_entity_cert()?.clone().into_owned();
         let spool = dir.spool(settings);
         let publish = || {
             contact::open_spool(&spool)?;
@@ -68,51 +72,93 @@ impl Remote {
         let proofs = publish()
             .with_context(|| format!("cannot open the spool {} to other login nodes", spool.display()))?;
         tracing::info!("users on other login nodes can use `gridmoot --dir {}`", spool.display());
-        Ok(Self { listener, acceptor: Arc::new(config).into(), examiner: Examiner::new(proofs) })
+        Ok(Self { listener, certified: certified.into(), examiner: Examiner::new(proofs) })
     }
 
-    pub async fn serve(mut self, routes: Router<Arc<Node>>, node: Arc<Node>) {
+    pub async fn serve(mut self, porter: Porter, routes: Router<Arc<Node>>, node: Arc<Node>) {
         tokio::spawn(self.examiner.clone().keep_swept());
         let redeem = post(proofs::redeem)
             .layer((Extension(self.examiner), DefaultBodyLimit::max(proofs::BODY_BYTES_MAX)));
-        let router = routes.route("/v1/proofs", redeem).with_state(node);
-        let seats = Seats::new();
+        let router = routes.route("/v1/proofs", redeem).fallback(tunnel::connect).with_state(node);
         loop {
             // While there is no seat, callers wait in the kernel's queue.
             let (stream, peer) = Listener::accept(&mut self.listener).await;
-            let seat = seats.next().await;
-            let conversation = converse(stream, self.acceptor.clone(), router.clone(), seat.clone());
+            let (seat, porter, router) = (porter.seats.next().await, porter.clone(), router.clone());
             tokio::spawn(async move {
-                tokio::select! {
-                    outcome = conversation => if let Err(error) = outcome {
-                        tracing::debug!(%peer, "an API connection failed: {error}");
-                    },
-                    () = seat.overstayed() => tracing::debug!(%peer, "closed an API connection that showed no token"),
+                let conversation = async { porter.converse(tuned(stream)?, router, seat).await };
+                if let Err(error) = conversation.await {
+                    tracing::debug!(%peer, "an API connection failed: {error}");
                 }
             });
         }
     }
 }
 
-async fn converse(
-    stream: TcpStream,
-    acceptor: TlsAcceptor,
-    router: Router,
-    seat: Arc<Seat>,
-) -> io::Result<()> {
+fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
     stream.set_nodelay(true)?;
     // A stream can be silent for days, and a login node that crashed must not keep its seats.
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, KEEPALIVE_AFTER)?;
-    let router = TowerToHyperService::new(router);
-    let seated = hyper::service::service_fn(|mut request| {
-        request.extensions_mut().insert(seat.clone());
-        router.call(request)
-    });
-    let stream = TokioIo::new(acceptor.accept(stream).await?);
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX);
-    http.serve_connection(stream, seated).await.map_err(io::Error::other)
+    Ok(stream)
+}
+
+/// Serves TLS connections, from the API's own port and from other members' tunnels alike.
+#[derive(Clone)]
+pub struct Porter {
+    acceptor: TlsAcceptor,
+    seats: Arc<Seats>,
+}
+
+impl Porter {
+    pub fn new(tls: ServerConfig) -> Self {
+        Self { acceptor: Arc::new(tls).into(), seats: Seats::new() }
+    }
+
+    pub fn serve_tunnels(&self, router: Router, node: &Node) {
+        let porter = self.clone();
+        visits::accept_tunnels(node, move |channel| {
+            let (porter, router) = (porter.clone(), router.clone());
+            async move { porter.converse(channel, router, porter.seats.next().await).await }
+        });
+    }
+
+    async fn converse(
+        &self,
+        stream: impl Duplex + 'static,
+        router: Router,
+        seat: Arc<Seat>,
+    ) -> io::Result<()> {
+        let router = TowerToHyperService::new(router);
+        let seated = hyper::service::service_fn(|mut request| {
+            request.extensions_mut().insert(seat.clone());
+            router.call(request)
+        });
+        let conversation = async {
+            let stream = TokioIo::new(self.acceptor.accept(stream).await?);
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX);
+            http.serve_connection(stream, seated).with_upgrades().await.map_err(io::Error::other)
+        };
+        tokio::select! {
+            outcome = conversation => outcome,
+            () = seat.overstayed() => Err(io::Error::new(io::ErrorKind::TimedOut, "it showed no token")),
+        }
+    }
+}
+
+/// Where the federation is told that the API speaks TLS. A site behind NAT has named its hosts in `addresses`.
+pub fn public_addresses(settings: &SiteFile) -> Vec<String> {
+    let Some(ApiAddress { address, tls: true }) = &settings.api else { return Vec::new() };
+    let is_everywhere = address.ip().is_some_and(|ip| ip.is_unspecified());
+    let mut addresses: Vec<Address> = match address.ip() {
+        _ if is_everywhere && !settings.addresses.is_empty() => {
+            settings.addresses.iter().map(|named| Address { port: address.port, ..named.clone() }).collect()
+        }
+        Some(ip) => reachable_at((ip, address.port).into()).into_iter().map(Into::into).collect(),
+        None => vec![address.clone()],
+    };
+    addresses.truncate(PUBLIC_ADDRESSES_MAX);
+    addresses.iter().map(Address::to_string).collect()
 }
 
 fn reachable_at(bound: SocketAddr) -> Vec<SocketAddr> {

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::daemon::Node;
 
-/// With them comes the reason why the job must stay at home, if one of its words means nothing elsewhere.
-pub async fn of(node: &Node, request: &JobRequest) -> Result<(Requirements, Option<String>), ApiError> {
+/// Those that mean the same at every site.
+pub fn stated(request: &JobRequest) -> Result<Requirements, ApiError> {
     let tidied = |names: &[String]| {
         names.iter().map(|name| name.trim().trim_end_matches('/').to_owned()).collect::<Vec<_>>()
     };
@@ -21,14 +21,19 @@ pub async fn of(node: &Node, request: &JobRequest) -> Result<(Requirements, Opti
         ..Hardware::default()
     };
     let data = request.data.iter().map(|name| field("data", &name.to_ascii_lowercase()));
-    let mut requirements = Requirements {
+    Ok(Requirements {
         modules: tidied(&request.modules),
         software: tidied(&request.needs),
         data: data.collect::<Result<_, _>>()?,
         hardware: Vec::from_iter((stated != Hardware::default()).then(|| vec![stated])),
         launchers: request.launchers.clone(),
         ..Requirements::default()
-    };
+    })
+}
+
+/// With them comes the reason why the job must stay at home, if one of its words means nothing elsewhere.
+pub async fn of(node: &Node, request: &JobRequest) -> Result<(Requirements, Option<String>), ApiError> {
+    let mut requirements = stated(request)?;
     if request.partitions.is_empty() && request.constraints.is_empty() {
         return Ok((requirements, None));
     }

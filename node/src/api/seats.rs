@@ -16,6 +16,8 @@ use crate::lock;
 /// With `USERS_SEATS_MAX`, this leaves the node room under the usual limit of 1,024 open files.
 const STRANGERS_MAX: usize = 64;
 const USERS_SEATS_MAX: usize = 512;
+/// Another site can make up any number of users.
+const SEATS_OPEN_TO_VISITORS: usize = 384;
 const SEATS_PER_USER_MAX: usize = 128;
 const STRANGER_STAY: Duration = Duration::from_secs(15);
 /// Idle strangers must not keep users waiting, but a client on a swamped login node can take seconds.
@@ -51,7 +53,7 @@ impl Seats {
 
 impl Seat {
     /// The connection counts against the first user who is known on it.
-    pub fn give_to(&self, user: &User) -> Result<(), ApiError> {
+    pub fn give_to(&self, user: &User, is_visitor: bool) -> Result<(), ApiError> {
         let mut holder = lock(&self.holder);
         if matches!(*holder, Holder::User(_)) {
             return Ok(());
@@ -63,7 +65,8 @@ impl Seat {
             );
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
         }
-        if users.values().sum::<usize>() >= USERS_SEATS_MAX {
+        if users.values().sum::<usize>() >= if is_visitor { SEATS_OPEN_TO_VISITORS } else { USERS_SEATS_MAX }
+        {
             let message =
                 "the node has all the connections that it takes from other machines: try again later";
             return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message));

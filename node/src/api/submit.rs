@@ -4,36 +4,35 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
-    time::SystemTime,
 };
 
 use axum::{Json, extract::State, http::StatusCode};
 use gridmoot_protocol::{
     codec,
-    files::{Blob, Entry, Manifest, RelativePath, Source},
-    ids::{Label, SiteId, SiteName, User},
+    files::{Blob, Entry, Manifest},
+    ids::{SiteId, SiteName, User},
     origin::{CAN_RUN_IT, Destination, SiteReason, Submission, Submitted},
     record::{Records, Table},
     requirements::Requirements,
-    resources::{CPUS, Resources},
-    script::{InPlace, Script},
+    script::Script,
     share::describe_start,
-    spec::{LEASE_SECONDS_DEFAULT, Layout, Part, Permitted, Runtime, Spec, Step},
+    spec::{Permitted, Runtime, Spec},
     time::Timestamp,
 };
 
 use super::{
     caller::Caller,
+    draft,
     error::{ApiError, JsonBody, field},
     hosts::{self, Knowledge},
     in_place, requirements,
     status::{Job, Sighting},
-    types::{Amount, Input, JobRequest, JobStatus, ScriptRequest, SiteVerdict, Text},
-    workflow,
+    types::{Input, JobRequest, JobStatus, SiteVerdict},
+    visitors, workflow,
 };
 use crate::{
     blocking,
-    daemon::{Core, Node, export},
+    daemon::{self, Core, Node, export},
 };
 
 const SOURCES_BYTES_MAX: usize = 32 << 20;
@@ -45,7 +44,7 @@ pub async fn submit(
     caller: Caller,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    check_room(&node)?;
+    check_room(&node, &caller).await?;
     let destination = destination(&caller, &request)?;
     let has_parents = !request.after.is_empty() || !request.inputs_from.is_empty();
     let _parents_stay = if has_parents { Some(node.janitor.jobs.read().await) } else { None };
@@ -54,7 +53,7 @@ pub async fn submit(
     let (requirements, untranslated) = requirements::of(&node, &request).await?;
     let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
     let inputs = std::mem::take(&mut request.inputs);
-    let batch = request.batch.clone();
+    let (batch, mandate) = (request.batch.clone(), request.mandate.take());
     let mut spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
     if let Some(batch) = &batch {
         in_place::check_visible(&node, &spec, batch).await?;
@@ -67,6 +66,7 @@ pub async fn submit(
         spec.inputs =
             Some(blocking(move || store_manifest(&node, &owner, inputs, indexed, submitted)).await?);
     }
+    let spec = visitors::attach_mandate(&node, spec, mandate).await?;
     let signed = node.identity.key.sign(node.identity.federation, &spec).map_err(|_| {
         ApiError::invalid(
             "the job's command, variables and names are over 512 KiB: put the bulk in an input file",
@@ -104,6 +104,9 @@ pub async fn submit(
             Some(_) => admit_owner(core, &submission.spec, most_jobs)?,
             None => drop(admit(core, &submission.spec, most_jobs, kept_home.as_deref(), knowledge)?),
         }
+        if submission.spec.mandate.is_some() {
+            daemon::visitors::register(core, &submission.spec.owner);
+        }
         core.site.submit(submission, now);
         Ok::<_, ApiError>(true)
     };
@@ -111,6 +114,9 @@ pub async fn submit(
         node.engine.change_then_read(accept, move |core, is_new| (is_new, Sighting::take(core, &[id]))).await;
     let job = if is_new? {
         tracing::info!(job = %id, owner = %fresh.spec.owner, "submitted");
+        if fresh.spec.mandate.is_some() {
+            node.visited.notify_one();
+        }
         fresh
     } else {
         let node = node.clone();
@@ -127,17 +133,18 @@ pub async fn check(
     caller: Caller,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
-    check_room(&node)?;
+    check_room(&node, &caller).await?;
     workflow::take(&node, &caller, &mut request).await?;
     let (requirements, untranslated) = requirements::of(&node, &request).await?;
     let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
     let spec = spec(&node, &caller, request, requirements, kept_home.as_deref()).await?;
     let most_jobs = node.settings().storage.max_jobs_per_user;
     let knowledge = hosts::look_for(&node, &spec).await;
+    let here = node.identity.me.name.clone();
     let prospects = move |core: &Core| {
         let mut reasons = admit(core, &spec, most_jobs, kept_home.as_deref(), knowledge)?;
         for SiteReason { site, reason, .. } in reasons.iter_mut().filter(|reason| reason.hopeful) {
-            let start = start_at(core, site, &spec).filter(|_| reason == CAN_RUN_IT);
+            let start = start_at(core, site, *site == here, &spec).filter(|_| reason == CAN_RUN_IT);
             start.iter().chain(&untranslated).for_each(|more| *reason += &format!("; {more}"));
         }
         Ok::<_, ApiError>(reasons)
@@ -145,9 +152,9 @@ pub async fn check(
     Ok(Json(node.engine.read(prospects).await?.into_iter().map(Into::into).collect()))
 }
 
-fn start_at(core: &Core, site: &SiteName, spec: &Spec) -> Option<String> {
-    if *site == spec.owner.site {
-        return describe_start(&core.site.shares(), &spec.needs(), false);
+fn start_at(core: &Core, site: &SiteName, is_here: bool, spec: &Spec) -> Option<String> {
+    if is_here {
+        return describe_start(&core.site.shares(), &spec.needs(), *site != spec.owner.site);
     }
     describe_start(
         &core.overlay.directory().get(core.roster().named(site)?.member.id)?.advert.shares,
@@ -156,7 +163,8 @@ fn start_at(core: &Core, site: &SiteName, spec: &Spec) -> Option<String> {
     )
 }
 
-pub fn check_room(node: &Node) -> Result<(), ApiError> {
+pub async fn check_room(node: &Node, caller: &Caller) -> Result<(), ApiError> {
+    visitors::check_welcome(node, caller).await?;
     let over_quota =
         || node.janitor.is_over_quota().then(|| "its users' files are over its quota".to_owned());
     node.disk.shortage().or_else(over_quota).map_or(Ok(()), |reason| {
@@ -204,6 +212,9 @@ async fn kept_home(node: &Node, caller: &Caller, request: &JobRequest) -> Option
     if request.in_place.is_some() || request.batch.is_some() {
         return Some(in_place::RULE.to_owned());
     }
+    if !node.is_home_of(&caller.user) {
+        return visitors::kept_here(node, request);
+    }
     let settings = node.settings();
     if settings.export == Default::default() {
         return None;
@@ -247,7 +258,7 @@ fn first_with_key(node: &Node, repeat: Job) -> Result<Job, ApiError> {
 
 /// A spec less what differs between two submissions of the same job.
 fn essence(spec: &Spec) -> Spec {
-    let mut spec = Spec { submitted: Timestamp::default(), inputs: None, ..spec.clone() };
+    let mut spec = Spec { submitted: Timestamp::default(), inputs: None, mandate: None, ..spec.clone() };
     for step in spec.parts.iter_mut().flat_map(|part| &mut part.steps) {
         if let Runtime::Script(Script { in_place: Some(place), .. }) = &mut step.runtime {
             place.environment.clear();
@@ -279,45 +290,19 @@ pub async fn spec(
     requirements: Requirements,
     kept_home: Option<&str>,
 ) -> Result<Spec, ApiError> {
+    if request.in_place.is_some() || request.batch.is_some() {
+        visitors::refuse_in_place(node, caller)?;
+    }
     let place = match request.in_place.take() {
         Some(_) if request.script.is_none() => return Err(ApiError::invalid("only a script runs in place")),
         Some(place) => Some(in_place::terms(node, caller, &request, place).await?),
         None => None,
     };
-    let program = request.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
-    if request.lease_seconds.is_some() && !request.rerunnable {
-        return Err(ApiError::invalid("only a rerunnable job has a lease: add --rerunnable"));
-    }
-    let layout = Layout { tasks: request.tasks.or(request.nodes).unwrap_or(1), machines: request.nodes };
-    let mut spec = Spec {
-        owner: caller.user.clone(),
-        key: request.key.unwrap_or_else(crate::random_key),
-        name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
-        submitted: SystemTime::now().into(),
-        array: request.array.map(|array| field("array", &array)).transpose()?,
-        parts: vec![Part {
-            resources: resources(request.resources, layout.tasks)?,
-            layout,
-            share: request.queue.map(|queue| field("queue", &queue)).transpose()?.unwrap_or_default(),
-            requirements,
-            steps: vec![Step {
-                runtime: request.script.map_or(Runtime::Process, |it| script(it, place)),
-                command: request.command,
-                env: request.env,
-                streams: request.streams,
-                signal: request.signal,
-            }],
-        }],
-        time_seconds: request.time_seconds,
-        inputs: None,
-        outputs: request.outputs.iter().map(|output| field("outputs", output)).collect::<Result<_, _>>()?,
-        permitted: Permitted {
-            only: site_ids(node, &request.sites).await?,
-            except: site_ids(node, &request.exclude_sites).await?,
-        },
-        lease_seconds: request.rerunnable.then(|| request.lease_seconds.unwrap_or(LEASE_SECONDS_DEFAULT)),
-        hops: 0,
+    let permitted = Permitted {
+        only: site_ids(node, &request.sites).await?,
+        except: site_ids(node, &request.exclude_sites).await?,
     };
+    let mut spec = Spec { permitted, ..draft::spec(caller.user.clone(), request, requirements, place)? };
     if let Some(rule) = kept_home {
         if !spec.permitted.allows(node.identity.me.id) {
             return Err(ApiError::new(
@@ -330,30 +315,6 @@ pub async fn spec(
     spec.validate().map_err(ApiError::invalid)?;
     in_place::check_gpus(node, &spec)?;
     Ok(spec)
-}
-
-fn script(
-    ScriptRequest { text, interpreter, scheduler }: ScriptRequest,
-    in_place: Option<InPlace>,
-) -> Runtime {
-    let text = match text {
-        Text::Utf8(text) => text.into_bytes(),
-        Text::Bytes(bytes) => bytes,
-    };
-    Runtime::Script(Script { text, interpreter, scheduler, in_place })
-}
-
-fn resources(amounts: BTreeMap<String, Amount>, tasks: u32) -> Result<Resources, ApiError> {
-    let mut resources = Resources::default();
-    resources.quantities.set(CPUS, tasks.into());
-    for (name, amount) in amounts {
-        let name: Label = field("resources", &name.to_ascii_lowercase())?;
-        match amount {
-            Amount::Quantity(amount) => resources.quantities.set(name.as_str(), amount),
-            Amount::Attribute(value) => drop(resources.attributes.insert(name, value)),
-        }
-    }
-    Ok(resources)
 }
 
 /// A name that is not a member is refused even in an exclusion, where it is probably a typo for one.
@@ -401,31 +362,12 @@ fn store_manifest(
     now: Timestamp,
 ) -> Result<Blob, ApiError> {
     let shelf = node.places.inputs_of(owner);
-    let mut entries: BTreeMap<RelativePath, Entry> = BTreeMap::new();
-    for (path, input) in inputs {
-        let entry = match input {
-            Input::Directory => Entry::Directory,
-            Input::Link { target } => Entry::Link { target },
-            Input::File { digest, size, executable, modified } => {
-                let blob = Blob { digest: field("digest", &digest)?, size };
-                if !shelf.has(blob) {
-                    return Err(ApiError::invalid(format!(
-                        "the contents of the input {path} have not been uploaded: POST them to /v1/files"
-                    )));
-                }
-                let modified =
-                    modified.and_then(|time| SystemTime::try_from(time).ok()).map_or(now, Into::into);
-                Entry::File { source: Source::Content(blob), executable, modified }
-            }
-        };
-        if entries.insert(field("inputs", &path)?, entry).is_some() {
-            return Err(ApiError::invalid(format!("the input {path} is named twice")));
-        }
+    let manifest = draft::manifest(inputs, indexed, now)?;
+    let is_missing = |entry: &Entry| entry.blob().is_some_and(|blob| !shelf.has(blob));
+    if let Some((path, _)) = manifest.entries().iter().find(|(_, entry)| is_missing(entry)) {
+        return Err(ApiError::invalid(format!(
+            "the contents of the input {path} have not been uploaded: POST them to /v1/files"
+        )));
     }
-    let audiences = indexed
-        .iter()
-        .map(|(path, indices)| Ok((field("indexed_inputs", path)?, field("indexed_inputs", indices)?)));
-    let manifest =
-        Manifest::new(entries, audiences.collect::<Result<_, ApiError>>()?).map_err(ApiError::invalid)?;
     Ok(shelf.put(&codec::try_encode(&manifest).map_err(ApiError::invalid)?)?)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gridmoot_protocol::{
-    ids::Label,
+    ids::{Label, SiteName},
     origin::{BatchJob, Whereabouts},
     requirements::Launcher,
 };
@@ -78,6 +78,8 @@ pub struct JobRequest {
     pub in_place: Option<InPlaceRequest>,
     /// For a script that the caller has submitted to home's batch system, and that the node is to track.
     pub batch: Option<BatchJob>,
+    /// From a user of another site: their signature over the job.
+    pub mandate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -174,6 +176,8 @@ pub struct JobStatus {
     pub id: String,
     pub name: String,
     pub owner: String,
+    /// Where it was submitted.
+    pub origin: String,
     pub state: JobState,
     /// Where it runs or ran. For an array, the site with the most elements.
     pub site: Option<String>,
@@ -414,10 +418,30 @@ pub struct ShareStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRequest {
-    pub seconds: u64,
+    pub seconds: Option<u64>,
+    /// Asks for the string that `gridmoot login` takes.
+    #[serde(default)]
+    pub login: bool,
+    /// For admins: whom it is for.
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TokenResponse {
     pub token: String,
+    pub expires: jiff::Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revoked {
+    pub user: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub user: String,
+    /// The site that answers.
+    pub site: SiteName,
+    /// From the user's home: the other sites that have jobs of theirs.
+    pub origins: Vec<SiteName>,
 }

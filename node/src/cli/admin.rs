@@ -50,8 +50,11 @@ pub enum Command {
     },
     /// Lift a ban
     Unban { users: String },
-    /// Put a site out of the federation, for good
-    Revoke { site: String },
+    /// Put a site out of the federation for good, or void the tokens and logins of one of this site's users
+    Revoke {
+        #[arg(value_name = "SITE | NAME@SITE")]
+        site: String,
+    },
     /// Read gridmoot.toml again; running jobs keep the terms that they started with
     Reload,
     /// Add a batch system to the site, or take one away
@@ -79,6 +82,13 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
         Command::Resume { queue } => Some(AdminOrder::Resume { queue }),
         Command::Ban { users } => users.map(|users| AdminOrder::Ban { users }),
         Command::Unban { users } => Some(AdminOrder::Unban { users }),
+        Command::Revoke { site: user } if user.contains('@') => {
+            connect()?.post::<Orders>("admin/orders", &AdminOrder::RevokeUser { user: user.clone() }).await?;
+            say!(
+                "Every token and login of {user} is revoked. `gridmoot ban {user}` also refuses them new logins."
+            );
+            return Ok(());
+        }
         Command::Revoke { site } => Some(AdminOrder::Revoke { site }),
         Command::Reload => {
             let Orders { placement, .. } = connect()?.post("admin/orders", &AdminOrder::Reload).await?;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use bytesize::ByteSize;
 use gridmoot_config::{
     Document,
-    site::{Batch, Driver, Export, Manager, Share, SiteFile, Storage, System, Translations},
+    site::{Batch, Driver, Export, Manager, Oidc, Share, SiteFile, Storage, System, Translations},
 };
 use gridmoot_protocol::{hardware::Hardware, placement::Placement, share::Isolation};
 use serde_json::{Value, json};
@@ -33,6 +33,8 @@ fn site_json(site: &SiteFile) -> Value {
         "addresses": strings(&site.addresses),
         "transports": strings(&site.transports),
         "api": site.api.as_ref().map(ToString::to_string),
+        "visitors": site.visitors,
+        "oidc": site.oidc.as_ref().map(oidc_json),
         "spool": site.spool,
         "placement": placement_json(&site.placement),
         "storage": storage_json(&site.storage),
@@ -60,6 +62,18 @@ fn storage_json(storage: &Storage) -> Value {
         "max_outputs_bytes": storage.max_outputs,
         "max_job_disk_bytes": storage.max_job_disk,
         "max_jobs_per_user": storage.max_jobs_per_user,
+    })
+}
+
+fn oidc_json(oidc: &Oidc) -> Value {
+    json!({
+        "issuer": oidc.issuer,
+        "audience": oidc.audience,
+        "claim": oidc.claim,
+        "suffix": oidc.suffix,
+        "users": oidc.users,
+        "max_login_seconds": oidc.max_login.as_secs(),
+        "ca_file": oidc.ca_file,
     })
 }
 
@@ -163,6 +177,8 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("addresses", &site.addresses)
         .add("api", site.api.as_ref())
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
+    fields.add("visitors", [site.visitors]);
+    add_settings(&mut fields, "oidc ", &site.oidc.as_ref().map(oidc_json).unwrap_or_default());
     add_settings(&mut fields, "placement ", &placement_json(&site.placement));
     add_settings(&mut fields, "", &storage_json(&site.storage));
     add_settings(&mut fields, "export ", &export_json(&site.export));

@@ -2,12 +2,14 @@
 
 use std::{
     io,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use axum::body::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use gridmoot_protocol::ids::SiteName;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio_util::{
@@ -17,10 +19,12 @@ use tokio_util::{
 
 use super::{
     remote::{self, Remote},
+    roaming::{Roamer, Wallet},
     terminal,
 };
 use crate::{
     api::types::{ErrorBody, JobStatus, Page, PageQuery, TokenRequest, TokenResponse},
+    login::tls::Expected,
     site_dir::{SiteDir, SocketPath},
 };
 
@@ -37,6 +41,7 @@ pub struct Client {
 enum Way {
     Socket { dir: SiteDir, _socket: SocketPath },
     Remote(Box<Remote>),
+    Login(Box<Roamer>),
 }
 
 /// The node did not answer. What was asked may or may not have been done.
@@ -49,6 +54,27 @@ pub struct NodeAway {
 }
 
 impl Client {
+    /// To the site that is named, or else with the user's login, or else to the usual site.
+    pub fn choose(dir: Option<PathBuf>, at: Option<SiteName>) -> anyhow::Result<Self> {
+        match (if dir.is_none() { Wallet::open()? } else { None }, at) {
+            (Some(wallet), at) => {
+                let http = remote::http(Expected::NamedKey)?.build()?;
+                Ok(Self { http, way: Way::Login(Roamer::new(wallet, at).into()) })
+            }
+            (None, None) => Self::connect(&SiteDir::find(dir)?),
+            (None, Some(_)) if dir.is_some() => {
+                bail!(
+                    "--at (GRIDMOOT_AT) goes with a login, and --dir (GRIDMOOT_DIR) names a site: leave one out"
+                )
+            }
+            (None, Some(_)) => {
+                bail!(
+                    "--at needs a login: give `gridmoot login` what `gridmoot token --login` prints at your site"
+                )
+            }
+        }
+    }
+
     pub fn connect(dir: &SiteDir) -> anyhow::Result<Self> {
         if dir.is_spool() {
             let remote = Remote::new(&dir.0)?;
@@ -64,15 +90,20 @@ impl Client {
 
     /// Such a client is never an admin.
     pub fn is_remote(&self) -> bool {
-        matches!(self.way, Way::Remote(_))
+        !matches!(self.way, Way::Socket { .. })
     }
 
-    pub async fn token(&self, seconds: u64) -> anyhow::Result<String> {
+    pub fn roamer(&self) -> Option<&Roamer> {
+        if let Way::Login(roamer) = &self.way { Some(roamer) } else { None }
+    }
+
+    pub async fn token(&self, request: &TokenRequest) -> anyhow::Result<TokenResponse> {
         match &self.way {
-            Way::Remote(remote) => remote.prove(seconds).await,
-            Way::Socket { .. } => {
-                Ok(self.post::<TokenResponse>("tokens", &TokenRequest { seconds }).await?.token)
+            Way::Login(roamer) => roamer.token(request).await,
+            Way::Remote(remote) if request.user.is_none() && !remote.has_oidc_token() => {
+                remote.prove(request.seconds, request.login).await
             }
+            _ => self.post("tokens", request).await,
         }
     }
 
@@ -85,11 +116,15 @@ impl Client {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let response = match &self.way {
-            Way::Remote(remote) => remote.send(request).await?,
-            Way::Socket { .. } => request.send().await.map_err(|error| self.away(error.is_connect()))?,
-        };
-        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
+        accepted(self.ask(request).await?).await
+    }
+
+    async fn ask(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        match &self.way {
+            Way::Remote(remote) => remote.send(request).await,
+            Way::Login(roamer) => roamer.send(request).await,
+            Way::Socket { .. } => Ok(request.send().await.map_err(|error| self.away(error.is_connect()))?),
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
@@ -104,9 +139,25 @@ impl Client {
         Ok(self.send(request).await?.bytes().await.map_err(|_| self.away(false))?)
     }
 
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        serde_json::from_slice(&self.body(request).await?)
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        self.read_json(self.ask(request).await?).await
+    }
+
+    pub async fn read_json<T: DeserializeOwned>(&self, response: Response) -> anyhow::Result<T> {
+        serde_json::from_slice(&accepted(response).await?.bytes().await.map_err(|_| self.away(false))?)
             .context("the node's answer cannot be read; is it another version of gridmoot?")
+    }
+
+    /// The user's jobs, newest first, with the failure of each of their origins that could not be asked.
+    pub async fn jobs(
+        &self,
+        which: PageQuery,
+        limit: usize,
+    ) -> anyhow::Result<(Vec<JobStatus>, Vec<anyhow::Error>)> {
+        match &self.way {
+            Way::Login(roamer) => roamer.jobs(self, &which, limit).await,
+            _ => Ok((self.pages("jobs", which, limit).await?, Vec::new())),
+        }
     }
 
     pub async fn status(&self, job: &str) -> anyhow::Result<JobStatus> {
@@ -128,18 +179,7 @@ impl Client {
         which: PageQuery,
         limit: usize,
     ) -> anyhow::Result<Vec<T>> {
-        let (mut items, mut from) = (Vec::new(), None);
-        while items.len() < limit {
-            let page: Page<T> = self
-                .get(path, &PageQuery { from, limit: Some(PAGE.min(limit - items.len())), ..which.clone() })
-                .await?;
-            items.extend(page.items);
-            from = page.next;
-            if from.is_none() {
-                break;
-            }
-        }
-        Ok(items)
+        follow_pages(async |query| self.get(path, &query).await, &which, limit).await
     }
 
     /// A response of one JSON value to a line.
@@ -171,6 +211,7 @@ impl Client {
     fn away(&self, unsent: bool) -> NodeAway {
         let dir = match &self.way {
             Way::Remote(remote) => return remote.away(unsent),
+            Way::Login(_) => return NodeAway { message: "the site broke off its answer".to_owned(), unsent },
             Way::Socket { dir, .. } => dir.0.display(),
         };
         let message = match unsent {
@@ -181,6 +222,28 @@ impl Client {
         };
         NodeAway { message, unsent }
     }
+}
+
+pub async fn follow_pages<T>(
+    get: impl AsyncFn(PageQuery) -> anyhow::Result<Page<T>>,
+    which: &PageQuery,
+    limit: usize,
+) -> anyhow::Result<Vec<T>> {
+    let (mut items, mut from) = (Vec::new(), None);
+    while items.len() < limit {
+        let page =
+            get(PageQuery { from, limit: Some(PAGE.min(limit - items.len())), ..which.clone() }).await?;
+        items.extend(page.items);
+        from = page.next;
+        if from.is_none() {
+            break;
+        }
+    }
+    Ok(items)
+}
+
+async fn accepted(response: Response) -> anyhow::Result<Response> {
+    if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
 }
 
 /// The node's own words for why it did not do what was asked.

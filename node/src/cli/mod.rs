@@ -19,6 +19,7 @@ mod managers;
 mod membership;
 mod outputs;
 mod remote;
+mod roaming;
 mod show;
 mod simulate;
 mod sites;
@@ -32,7 +33,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use gridmoot_config::units::Span;
-use gridmoot_protocol::index_set::IndexSet;
+use gridmoot_protocol::{ids::SiteName, index_set::IndexSet};
 use gridmoot_runner::{AttemptDirectory, Confinement};
 
 use self::{
@@ -40,7 +41,10 @@ use self::{
     terminal::say,
     workflow::{Chosen, Tagged},
 };
-use crate::{api::types::Abandonment, site_dir::SiteDir};
+use crate::{
+    api::types::{Abandonment, TokenRequest},
+    site_dir::SiteDir,
+};
 
 /// What `run` exits with when gridmoot, and not the job, has failed.
 const RUN_FAILED: u8 = 125;
@@ -52,6 +56,9 @@ struct Cli {
     /// The site's directory, or from another login node its spool [default: ~/.local/share/gridmoot, or /var/lib/gridmoot]
     #[arg(long, global = true, env = "GRIDMOOT_DIR", display_order = 900)]
     dir: Option<PathBuf>,
+    /// With a login: the member to submit at, and to reach your jobs through [default: your own site]
+    #[arg(long, global = true, env = "GRIDMOOT_AT", value_name = "SITE", display_order = 900)]
+    at: Option<SiteName>,
     /// Print JSON, for programs
     #[arg(long, global = true, display_order = 901)]
     json: bool,
@@ -167,9 +174,27 @@ enum Command {
     },
     /// Print a bearer token for this site's API over TCP
     Token {
-        /// How long it stays good
-        #[arg(long, default_value = "12h")]
-        expires: Span,
+        /// How long it stays good [default: 12h, or 7d for a login]
+        #[arg(long)]
+        expires: Option<Span>,
+        /// Print instead the string that `gridmoot login` takes, which is good at every member
+        #[arg(long)]
+        login: bool,
+        /// For this user, who needs no account here (for root and the node's account)
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+    },
+    /// Use the federation from this machine, which needs no site
+    Login {
+        /// What `gridmoot token --login` printed at your site [default: read from standard input]
+        #[arg(value_name = "STRING")]
+        login: Option<String>,
+    },
+    /// Forget the login on this machine
+    Logout {
+        /// Also revoke all your tokens and logins; jobs that wait at other sites are cancelled
+        #[arg(long)]
+        everywhere: bool,
     },
     /// Read a job file or a site file, and show what it says; needs no node
     Check { file: PathBuf },
@@ -253,8 +278,8 @@ fn node(dir: &SiteDir) -> anyhow::Result<()> {
     outcome
 }
 
-async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
-    let client = || Client::connect(&SiteDir::find(dir.clone())?);
+async fn command(Cli { dir, at, json, command }: Cli) -> anyhow::Result<u8> {
+    let client = || Client::choose(dir.clone(), at.clone());
     match command {
         Command::Demo => demo::run().await?,
         Command::Init(options) => membership::init(&SiteDir::for_new_site(dir.clone())?, options).await?,
@@ -287,11 +312,23 @@ async fn command(Cli { dir, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Admin(command) => admin::run(command, dir.clone(), json).await?,
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
         Command::Doctor { timeout } => {
-            return doctor::run(&client()?, &SiteDir::find(dir.clone())?, timeout.0, json).await;
+            let dir = SiteDir::find(dir.clone())?;
+            return doctor::run(&Client::connect(&dir)?, &dir, timeout.0, json).await;
         }
         Command::Sites { filter } => sites::run(&client()?, filter, json).await?,
         Command::Glue { site } => glue::run(&client()?, site, json).await?,
-        Command::Token { expires } => say!("{}", client()?.token(expires.seconds()).await?),
+        Command::Token { expires, login, user } => {
+            say!(
+                "{}",
+                client()?
+                    .token(&TokenRequest { seconds: expires.map(Span::seconds), login, user })
+                    .await?
+                    .token
+            )
+        }
+        Command::Login { login } => roaming::login(login, at.clone(), json).await?,
+        Command::Logout { everywhere: false } => roaming::logout()?,
+        Command::Logout { everywhere: true } => roaming::logout_everywhere(&client()?).await?,
         Command::Node | Command::AsAccount { .. } | Command::Runner { .. } | Command::ProbeSandbox { .. } => {
             unreachable!("they need no runtime of this kind")
         }

@@ -37,6 +37,11 @@ pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> 
             )
         };
         patiently(async || land(client, job, directory.as_ref()).await).await.with_context(advice)?;
+    } else if job.unfetched && client.roamer().is_some() {
+        terminal::warn(format_args!(
+            "job {0} was submitted from another directory: `gridmoot fetch {0}` writes its outputs here",
+            job.id
+        ));
     }
     Ok(())
 }
@@ -48,7 +53,8 @@ pub fn is_own(client: &Client, job: &JobStatus) -> bool {
     if client.is_remote() && here.is_some() && here == job.directory.as_ref().map(PathBuf::from) {
         return true;
     }
-    is_of_this_account(job)
+    // The directory may be one of another machine, or the word of a site that is not the user's own.
+    client.roamer().is_none() && is_of_this_account(job)
 }
 
 pub fn is_of_this_account(job: &JobStatus) -> bool {
@@ -119,7 +125,7 @@ async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Res
     lander.finish()?;
     bar.finish_and_clear();
     lander.remarks.iter().for_each(|remark| terminal::warn(format_args!("job {}: {remark}", job.id)));
-    if is_own(client, job) {
+    if is_own(client, job) || client.roamer().is_some() {
         let ranges: Vec<String> =
             indices.ranges().map(|range| format!("{}-{}", range.start(), range.end())).collect();
         for some in ranges.chunks(RANGES_MAX) {

@@ -20,7 +20,11 @@ use crate::{
         proofs::{NOT_YET_SEEN, ProofRequest},
         types::TokenResponse,
     },
-    login::{contact::Contact, proof::Proof, tls},
+    login::{
+        contact::Contact,
+        proof::Proof,
+        tls::{self, Expected},
+    },
 };
 
 pub const BASE_URL: &str = "https://node/v1";
@@ -41,18 +45,22 @@ pub struct Remote {
     cache: TokenCache,
 }
 
+pub fn http(server: Expected) -> anyhow::Result<reqwest::ClientBuilder> {
+    Ok(reqwest::Client::builder()
+        .tls_backend_preconfigured(tls::client(server)?)
+        .https_only(true)
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_WITHIN)
+        .pool_idle_timeout(IDLE_MAX))
+}
+
 impl Remote {
     pub fn new(spool: &Path) -> anyhow::Result<Self> {
         let contact = Contact::read(spool)?;
         let certificate = contact.certificate()?;
-        let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls::client(certificate.clone())?)
-            .https_only(true)
+        let http = http(Expected::Certificate(certificate.clone()))?
             .resolve_to_addrs("node", &contact.addresses)
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_WITHIN)
-            .pool_idle_timeout(IDLE_MAX)
             .build()?;
         let cache = TokenCache::open(&certificate);
         Ok(Self { http, spool: spool.to_owned(), contact, certificate, given_token: given_token()?, cache })
@@ -76,14 +84,19 @@ impl Remote {
         }
     }
 
+    /// Only a JSON web token has dots.
+    pub fn has_oidc_token(&self) -> bool {
+        self.given_token.as_ref().is_some_and(|token| token.contains('.'))
+    }
+
     async fn send_with_new_token(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let token = self.prove(tokens::LIFE.as_secs()).await?;
+        let token = self.prove(Some(tokens::LIFE.as_secs()), false).await?.token;
         self.cache.put(token.clone());
         self.send_as_is(request.bearer_auth(token)).await
     }
 
-    /// Proves this process's account, and returns a token that lasts this long.
-    pub async fn prove(&self, seconds: u64) -> anyhow::Result<String> {
+    /// Proves this process's account, and returns a token or a login that lasts this long.
+    pub async fn prove(&self, seconds: Option<u64>, login: bool) -> anyhow::Result<TokenResponse> {
         let spool = self.spool.display();
         let proof = Proof::make(&self.spool, &self.certificate).map_err(|error| {
             anyhow!(
@@ -91,15 +104,14 @@ impl Remote {
             )
         })?;
         let user = account_name(nix::unistd::geteuid().as_raw())?;
-        let request = ProofRequest { secret: proof.secret.clone(), user, seconds };
+        let request = ProofRequest { secret: proof.secret.clone(), user, seconds, login };
         let (began, mut warned) = (Instant::now(), false);
         loop {
             // The node soon closes a connection on which no token has been shown, so it is not reused.
             let post = self.http.post(format!("{BASE_URL}/proofs")).header(header::CONNECTION, "close");
             let response = self.send_as_is(post.json(&request)).await?;
             if response.status().is_success() {
-                let issued: TokenResponse = response.json().await.map_err(|_| self.away(false))?;
-                return Ok(issued.token);
+                return Ok(response.json().await.map_err(|_| self.away(false))?);
             }
             if response.status() != NOT_YET_SEEN {
                 return Err(refusal(response).await);

@@ -25,6 +25,7 @@ pub async fn status(client: &Client, job: &str, elements: bool, json: bool) -> a
     }
     let mut rows = Fields::default();
     rows.add("id", [&job.id]).add("name", [&job.name]).add("owner", [&job.owner]).add("state", [job.state]);
+    rows.add("submitted at", client.roamer().map(|_| &job.origin));
     rows.add("cause", &job.reason).add("exit code", job.exit_code);
     rows.add("site", job.site.as_ref().map(|_| sites_of(&job)));
     rows.add("batch job", job.batch.as_ref().map(|it| format!("{} in {}", it.job.number, it.job.manager)));
@@ -72,11 +73,12 @@ async fn elements(client: &Client, job: &JobStatus, json: bool) -> anyhow::Resul
 }
 
 pub async fn jobs(client: &Client, limit: Option<usize>, which: PageQuery, json: bool) -> anyhow::Result<()> {
+    let shown = limit.unwrap_or(if json { usize::MAX } else { JOBS_SHOWN });
+    let (jobs, failures) = client.jobs(which.clone(), shown.saturating_add((!json).into())).await?;
+    failures.iter().for_each(|error| terminal::warn(format_args!("{error:#}")));
     if json {
-        return terminal::json(&client.pages::<JobStatus>("jobs", which, limit.unwrap_or(usize::MAX)).await?);
+        return terminal::json(&jobs);
     }
-    let shown = limit.unwrap_or(JOBS_SHOWN);
-    let jobs: Vec<JobStatus> = client.pages("jobs", which.clone(), shown.saturating_add(1)).await?;
     if jobs.is_empty() {
         match which.tag {
             Some(tags) => say!("None of your jobs is tagged {tags}"),

@@ -180,6 +180,11 @@ async fn submit_or_show(
     if let Some(file) = file.filter(|_| job.runs_in_place()) {
         let script = in_place::Script { job, file, directory, key: key.unwrap_or_else(crate::random_key) };
         let client = connect()?;
+        if client.roamer().is_some() {
+            bail!(
+                "a batch script runs in place, among files that this machine does not share with the site: name its inputs with --input, or say --anywhere"
+            );
+        }
         return match dry_run {
             true => script.show_dry_run(&client, json).await.map(|()| None),
             false => script.submit(&client).await.map(|status| Some((client, status))),
@@ -188,8 +193,10 @@ async fn submit_or_show(
     let job = lowering::to_plain_job(job, &directory)?;
     let client = connect()?;
     if !dry_run {
-        let request = prepare(&client, &job, &directory, key).await?;
+        let mut request = prepare(&client, &job, &directory, key).await?;
+        client.roamer().map_or(Ok(()), |roamer| roamer.authorise(&mut request))?;
         let status = send(&client, &request).await?;
+        client.roamer().inspect(|roamer| roamer.note_submission(&status.id));
         status.remarks.iter().for_each(|it| terminal::warn(format_args!("{it}")));
         return Ok(Some((client, status)));
     }
@@ -297,6 +304,7 @@ pub fn request(
         umask: Some(outputs::umask()),
         in_place: None,
         batch: None,
+        mandate: None,
     })
 }
 

@@ -2,8 +2,9 @@
 
 use std::{
     fs::File,
+    io::BufReader,
     os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Mutex,
     time::{Duration, SystemTime},
 };
@@ -36,7 +37,11 @@ impl TokenCache {
     pub fn open(certificate: &CertificateDer) -> Self {
         let name = format!("{}-{}", Digest::of(certificate), geteuid());
         let path = xdg_home("XDG_CACHE_HOME", ".cache").map(|cache| cache.join("tokens").join(name));
-        Self { kept: Mutex::new(path.as_ref().and_then(read_private)), path }
+        let kept = path
+            .as_deref()
+            .and_then(open_private)
+            .and_then(|file| serde_json::from_reader(BufReader::new(file)).ok());
+        Self { kept: Mutex::new(kept), path }
     }
 
     pub fn get(&self) -> Option<String> {
@@ -57,10 +62,10 @@ impl TokenCache {
 }
 
 /// A token that someone else put there would send this user's files to that person's jobs.
-fn read_private(path: &PathBuf) -> Option<Kept> {
+pub fn open_private(path: &Path) -> Option<File> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
     let found = file.metadata().ok()?;
     let is_private = found.is_file() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
-    is_private.then(|| serde_json::from_reader(std::io::BufReader::new(file)).ok())?
+    is_private.then_some(file)
 }

@@ -46,7 +46,9 @@ impl Tagged {
     async fn jobs(&self, client: &Client) -> anyhow::Result<Vec<JobStatus>> {
         let query = self.query(false);
         let tags = query.tag.clone().unwrap_or_default();
-        let jobs = client.pages("jobs", query, usize::MAX).await?;
+        let (jobs, failures) = client.jobs(query, usize::MAX).await?;
+        // Waiting for some of them must not pass for waiting for all.
+        failures.into_iter().next().map_or(Ok(()), Err)?;
         ensure!(
             !jobs.is_empty(),
             "none of your jobs is tagged {tags}: `gridmoot status ID` shows a job's tags"

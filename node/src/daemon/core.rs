@@ -9,6 +9,8 @@ use gridmoot_discovery::{
     roster::Roster,
 };
 use gridmoot_protocol::{
+    charter::Charter,
+    codec::Enveloped,
     host::ManagerPolicy,
     membership::{Application, Invitation, JoinRefusal, Member, Redemption},
     record::{Batch, Counter, Key, Records, Table},
@@ -50,6 +52,7 @@ impl Core {
         let roster = overlay::stored_roster(membership.founding, store)?;
         let contact = Contact {
             addresses: transport::own_addresses(settings),
+            api: crate::api::public_addresses(settings),
             version: crate::VERSION.to_owned(),
             ..Contact::default()
         };
@@ -75,6 +78,10 @@ impl Core {
         self.overlay.roster()
     }
 
+    pub fn charter(&self) -> &Charter {
+        self.roster().charter()
+    }
+
     pub fn handle(&mut self, event: Event, now: Now) {
         match event {
             Event::Tick => self.hear(Input::Tick, now),
@@ -97,6 +104,11 @@ impl Core {
         }
         step.batch.0.append(&mut self.batch.0);
         Ok((step, orders))
+    }
+
+    /// Writes a record that no state machine holds.
+    pub fn keep(&mut self, key: Key, record: &impl Enveloped) {
+        self.batch.put(key, record);
     }
 
     /// Removes records that no state machine holds.

@@ -30,7 +30,11 @@ pub async fn review_jobs(node: &Arc<Node>) {
     let review = move |core: &mut Core, now: Now| {
         let home = [identity.me.id].into();
         let covered = core.site.origin().unfinished_jobs().filter_map(|job| {
-            let mut spec = job.spec.peek().ok().filter(|spec| spec.permitted.only != home)?;
+            let mut spec = job
+                .spec
+                .peek()
+                .ok()
+                .filter(|spec| spec.permitted.only != home && spec.owner.site == identity.me.name)?;
             let rule = export.objection(&spec.owner.name, job.sources.as_deref(), ToOwned::to_owned)?;
             if !spec.permitted.allows(identity.me.id) {
                 spec.permitted.except.insert(identity.me.id);

@@ -12,6 +12,7 @@ pub mod janitor;
 pub mod lookups;
 pub mod reload;
 pub mod tenancies;
+pub mod visitors;
 mod watchers;
 
 use std::{
@@ -56,6 +57,9 @@ pub struct Node {
     pub net: Net,
     pub lookups: Lookups,
     pub watchers: Watchers,
+    pub issuer: api::Issuer,
+    /// Rung when another site's user has submitted a job.
+    pub visited: tokio::sync::Notify,
     pub in_flight: Arc<InFlight>,
     settings: Mutex<Arc<SiteFile>>,
     managers: Mutex<BTreeMap<Label, Arc<Manager>>>,
@@ -74,6 +78,10 @@ impl Node {
 
     pub fn own_user(&self, name: UserName) -> User {
         User { name, site: self.identity.me.name.clone() }
+    }
+
+    pub fn is_home_of(&self, user: &User) -> bool {
+        user.site == self.identity.me.name
     }
 
     fn manager_of(&self, assignment: &Assignment) -> Option<Arc<Manager>> {
@@ -106,7 +114,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     let store = Store::open(&dir.store())?;
     let (engine, inbox) = Engine::new();
     let (network, net) = Network::listen(&identity, &settings, engine.clone())?;
-    let listeners = api::Listeners::bind(dir, &settings).await?;
+    let listeners = api::Listeners::bind(dir, &settings, &identity.key).await?;
 
     let (mut managers, mut policies) = (BTreeMap::new(), Vec::new());
     for manager in &settings.managers {
@@ -131,6 +139,8 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
         net,
         lookups: Lookups::default(),
         watchers: Watchers::default(),
+        issuer: Default::default(),
+        visited: Default::default(),
         in_flight: Arc::default(),
         settings: Mutex::new(settings.clone().into()),
         managers: Mutex::new(managers.clone()),
@@ -150,6 +160,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     tokio::spawn(janitor::run(node.clone()));
     tokio::spawn(tick(node.clone()));
     tokio::spawn(network.run(node.clone()));
+    tokio::spawn(visitors::keep_homes_told(node.clone()));
     listeners.serve(node.clone());
     tracing::info!(site = %node.identity.me.name, listen = %settings.listen, dir = %dir.0.display(), "serving");
 

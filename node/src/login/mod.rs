@@ -1,4 +1,4 @@
-//! What the node and a client on another login node agree on, through the spool that both see.
+//! What the node and a client on another machine agree on: TLS, and the spool that a login node sees too.
 
 pub mod contact;
 pub mod proof;

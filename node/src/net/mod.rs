@@ -7,6 +7,7 @@ pub mod frames;
 mod link;
 mod swarm;
 pub mod transport;
+pub mod visits;
 
 use std::{
     collections::HashMap,
@@ -110,7 +111,6 @@ impl Net {
     }
 
     /// A stream to any member, which is linked to for as long as the stream lives.
-    #[expect(dead_code)]
     pub async fn open(&self, site: SiteId, protocol: StreamProtocol) -> io::Result<HeldChannel> {
         let (engine, released) = (self.engine.clone(), tokio_util::sync::CancellationToken::new());
         tokio::spawn(released.clone().run_until_cancelled_owned(async move {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::{Host, Hosted, HostedPhase, accounts::NoAccount, attempt::Attempt, room::Rooms, send};
 use crate::{
+    ids::User,
+    login::Mandate,
     membership::Member,
     message::{Award, Request, ToOrigin},
     outcome::{PACK_MAX, Report},
@@ -15,10 +17,12 @@ use crate::{
 
 /// An origin that leaves this many attempts here, ended or not, is offered no more.
 pub(super) const ATTEMPTS_PER_ORIGIN_MAX: usize = 100_000;
+const NOT_PERMITTED: &str = "the job's owner does not let it run here";
+const UNPROVEN: &str = "_unproven";
 
 impl Host {
     pub(super) fn take_request(&mut self, from: &Member, request: Request, now: Now, step: &mut Step) {
-        if request.needs.owner.site != from.name || request.needs.validate().is_err() {
+        if request.needs.validate().is_err() {
             return;
         }
         match (request.lanes > 0).then(|| self.objection(&request.needs, from)).flatten() {
@@ -90,8 +94,14 @@ impl Host {
             pack_for: Duration::ZERO,
             confined: true,
         };
+        let mandated = self.check_mandate(from, &spec, now);
+        // The audit must not name a user on another site's word.
+        let owner = match mandated {
+            Ok(()) => spec.owner.clone(),
+            Err(_) => User { name: UNPROVEN.parse().expect("a plain word"), site: from.name.clone() },
+        };
         // A refusal is journalled like an acceptance, because the origin will place the job elsewhere.
-        let phase = match self.admit(from, &spec, &mut assignment, now, step) {
+        let phase = match mandated.and_then(|()| self.admit(from, &spec, &mut assignment, now, step)) {
             // It is looked for, and never started.
             _ if doubted && self.managers.contains_key(&assignment.share.manager) => HostedPhase::Handed,
             _ if doubted => HostedPhase::Ended(Report::default().with_rest_lost(&assignment.indices)),
@@ -102,7 +112,7 @@ impl Host {
             assignment: assignment.into(),
             sequence: award.sequence,
             origin_name: from.name.clone(),
-            owner: spec.owner,
+            owner,
             lease_seconds: spec.lease_seconds,
             accepted: now.wall,
             phase,
@@ -123,12 +133,29 @@ impl Host {
         }?;
         let genuine = spec.validate().is_ok()
             && award.spec.signer() == from.id
-            && spec.owner.site == from.name
             && spec.id(from.id) == award.attempt.job
             && award.sequence < u64::MAX
             && (1..=PACK_MAX as u64).contains(&award.indices.len())
             && award.indices.is_within(&spec.indices());
         genuine.then_some(spec)
+    }
+
+    /// An origin speaks only for its own users. This site has checked the visitors whose jobs it accepted.
+    fn check_mandate(&self, from: &Member, spec: &Spec, now: Now) -> Result<(), String> {
+        if spec.owner.site == from.name {
+            return Ok(());
+        }
+        let charter = self.charter.as_ref().ok_or("it cannot yet tell who another site's users are")?;
+        let instruction = match &spec.mandate {
+            // Its inputs may since have come to include those from its parents.
+            Some(mandate) if from.id == self.me.id => {
+                return mandate.pass.backs_jobs(charter, now.wall).map_err(|refusal| refusal.to_string());
+            }
+            _ => {
+                Mandate::check(spec, &from.name, charter, now.wall).map_err(|refusal| refusal.to_string())?
+            }
+        };
+        instruction.allows(&self.me.name).then_some(()).ok_or_else(|| NOT_PERMITTED.to_owned())
     }
 
     /// Checks the share's limits afresh, since the hold may have lapsed, and sets the terms.
@@ -142,7 +169,7 @@ impl Host {
     ) -> Result<(), String> {
         let (needs, guest) = (spec.needs(), assignment.guest);
         if !spec.permitted.allows(self.me.id) {
-            return Err("the job's owner does not let it run here".to_owned());
+            return Err(NOT_PERMITTED.to_owned());
         }
         self.objection(&needs, from).map_or(Ok(()), Err)?;
         let rooms = Rooms::new(&self.managers, &self.held, self.market.holds(&self.me));

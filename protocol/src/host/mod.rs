@@ -14,7 +14,10 @@ mod outlook;
 mod room;
 mod shares;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use accounts::Tenancy;
 pub use attempt::{Hosted, HostedPhase};
@@ -31,6 +34,7 @@ use self::{
     shares::Manager,
 };
 use crate::{
+    charter::Charter,
     controls::Controls,
     ids::{AttemptId, FederationId, Label, SiteId},
     index_set::IndexSet,
@@ -45,6 +49,8 @@ use crate::{
 pub struct Host {
     me: Member,
     federation: FederationId,
+    /// `None` until the node has passed it on.
+    pub(crate) charter: Option<Arc<Charter>>,
     managers: BTreeMap<Label, Manager>,
     controls: Controls,
     shortage: Option<String>,
@@ -70,6 +76,7 @@ impl Host {
         let mut host = Self {
             me,
             federation,
+            charter: None,
             managers: BTreeMap::new(),
             controls: Controls::default(),
             shortage: None,
@@ -184,10 +191,12 @@ impl Host {
         self.describe_shares();
     }
 
-    pub(crate) fn expel(&mut self, origin: SiteId, now: Now, step: &mut Step) {
-        self.expelled.insert(origin);
-        self.market.keep(|from, _| from != origin);
-        self.stop_each(now, step, |hosted| (hosted.assignment.origin == origin).then(IndexSet::everything));
+    pub(crate) fn expel(&mut self, site: &Member, now: Now, step: &mut Step) {
+        self.expelled.insert(site.id);
+        self.market.keep(|from, _| from != site.id);
+        self.stop_each(now, step, |hosted| {
+            (hosted.assignment.origin == site.id || hosted.owner.site == site.name).then(IndexSet::everything)
+        });
     }
 
     fn stop_each(&mut self, now: Now, step: &mut Step, to_cancel: impl Fn(&Hosted) -> Option<IndexSet>) {

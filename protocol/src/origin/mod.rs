@@ -9,6 +9,7 @@ mod experience;
 mod gates;
 mod horizon;
 mod job;
+mod mandates;
 mod placing;
 mod reasons;
 mod records;
@@ -33,7 +34,7 @@ pub use view::{Counts, JobState, JobView};
 
 use self::{
     delegation::Delegation, demand::Demand, experience::Experience, gates::Gates, job::Job,
-    recovery::Recovery, tracking::Watch,
+    mandates::Mandates, recovery::Recovery, tracking::Watch,
 };
 use crate::{
     codec::CodecError,
@@ -92,6 +93,7 @@ pub struct Origin {
     delegation: Delegation,
     experience: Experience,
     gates: Gates,
+    mandates: Mandates,
     /// One for each tracked job.
     watches: BTreeMap<JobId, Watch>,
     awards_made: BTreeMap<SiteId, u64>,
@@ -141,6 +143,7 @@ impl Origin {
             delegation: Delegation::default(),
             experience: Experience::default(),
             gates: Gates::default(),
+            mandates: Mandates::default(),
             watches: BTreeMap::new(),
             awards_at_start: awards_made.clone(),
             awards_made,
@@ -197,6 +200,7 @@ impl Origin {
         if record.gate == Gate::Shut {
             self.gates.shut(record.id, &submitted.workflow);
         }
+        self.mandates.passes.extend(spec.mandate.as_ref().map(|mandate| (record.id, mandate.pass.clone())));
         self.watches.extend(record.tracking.as_ref().map(|_| (record.id, Watch::new(spec))));
         self.jobs.insert(record.id, Job::new(record, submitted, spec, self.demand.open(spec)));
     }
@@ -414,6 +418,7 @@ impl Origin {
             self.demand.close(job.shape);
             self.jobs.remove(&id);
             self.watches.remove(&id);
+            self.mandates.passes.remove(&id);
             self.gates.remove(id);
             self.gates.stir_children(id);
         }

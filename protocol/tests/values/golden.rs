@@ -309,6 +309,7 @@ fn every_message_and_record_keeps_its_bytes() {
         drained: [("a@b".parse().unwrap(), "c".into())].into(),
         banned: ["ada@north".parse().unwrap()].into(),
     };
+    let login = crate::login::login_from(1, 2, true);
     let written = [
         line("spec", &spec()),
         line("manifest", &manifest()),
@@ -321,6 +322,10 @@ fn every_message_and_record_keeps_its_bytes() {
         line("job-id", &ATTEMPT.job),
         line("heard", &Heard(member.id, Stamp { boot: 1, began: 2, generation: 3 })),
         line("controls", &controls),
+        line("login", &login),
+        line("token", &login.token(member.id, Timestamp(1))),
+        line("mandate", &crate::login::signed_for(1, &[3]).mandate.unwrap()),
+        line("user-revocation", &crate::login::revocation(1, 2)),
         messages(),
         origin_records(),
         host_records(),

@@ -7,6 +7,7 @@ mod golden;
 mod ids;
 mod in_place;
 mod index_set;
+mod login;
 mod membership;
 mod memory;
 mod requirements;

@@ -74,6 +74,7 @@ pub fn spec() -> Spec {
         permitted: Default::default(),
         lease_seconds: None,
         hops: 0,
+        mandate: None,
     }
 }
 

@@ -201,6 +201,7 @@ impl World {
             permitted: Permitted { only, except: BTreeSet::new() },
             lease_seconds: plan.lease_seconds,
             hops: 0,
+            mandate: None,
         };
         let destination =
             Destination { directory: "/".to_owned(), account: self.rng.bool().then_some(0), umask: 0 };

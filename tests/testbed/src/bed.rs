@@ -54,6 +54,11 @@ impl Bed {
         SitePlan::new(self, name)
     }
 
+    /// A user's own machine. It has no site, and its commands need a login.
+    pub fn laptop(&self, name: &str) -> Site<'_> {
+        SitePlan::new(self, name).laptop()
+    }
+
     /// A site that only submits, and a host with this many slots.
     pub fn pair(&self, slots: u32) -> (Site<'_>, Site<'_>) {
         let (home, away) = (self.site("home").slots(0).start(), self.site("away").slots(slots).start());

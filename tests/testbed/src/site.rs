@@ -29,6 +29,7 @@ pub struct Site<'a> {
     /// Where its users submit from.
     pub work: PathBuf,
     pub address: SocketAddr,
+    is_laptop: bool,
     account: Option<u32>,
     environment: Vec<(String, OsString)>,
     /// A command that runs the rest of its arguments, such as `nsenter`.
@@ -44,6 +45,7 @@ impl<'a> SitePlan<'a> {
             dir: bed.path(name),
             work: bed.path(&format!("{name}-work")),
             address: fresh_address(),
+            is_laptop: false,
             account: None,
             environment: vec![("PATH".to_owned(), std::env::var_os("PATH").unwrap())],
             launcher: Vec::new(),
@@ -99,6 +101,14 @@ impl<'a> SitePlan<'a> {
     pub fn within(mut self, launcher: Vec<String>, address: SocketAddr) -> Self {
         (self.site.launcher, self.site.address) = (launcher, address);
         self
+    }
+
+    pub(crate) fn laptop(self) -> Site<'a> {
+        let home = self.site.dir.clone();
+        let mut site = self.variable("HOME", home).site;
+        site.is_laptop = true;
+        fs::create_dir(&site.work).unwrap();
+        site
     }
 
     pub fn start(self) -> Site<'a> {
@@ -193,7 +203,10 @@ impl Site<'_> {
     }
 
     fn configure(&self, mut command: Command) -> Command {
-        command.env_clear().envs(self.environment.clone()).env("GRIDMOOT_DIR", &self.dir);
+        command
+            .env_clear()
+            .envs(self.environment.clone())
+            .envs((!self.is_laptop).then_some(("GRIDMOOT_DIR", &self.dir)));
         command.current_dir(&self.work);
         if let Some(account) = self.account {
             command.uid(account).gid(account);

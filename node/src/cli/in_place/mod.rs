@@ -34,7 +34,7 @@ impl Script {
             Some(handover) => (native::submit(client, &self, &handover).await?, handover.site),
             None => {
                 let status = submit::send(client, &self.hosted_request()?).await?;
-                let site = status.owner.rsplit('@').next().unwrap_or_default().to_owned();
+                let site = status.origin.clone();
                 (status, site)
             }
         };
