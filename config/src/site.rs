@@ -4,6 +4,7 @@ mod discovery;
 mod export;
 mod locator;
 mod manager;
+mod network;
 mod oidc;
 mod placement;
 mod share;
@@ -26,6 +27,7 @@ use gridmoot_protocol::{
 };
 pub use locator::Locator;
 pub use manager::{Batch, Driver, GridEngine, Local, Manager, System};
+pub use network::{PROXY_LOGIN_FILE, Proxy, Subnet};
 pub use oidc::Oidc;
 use serde::Deserialize;
 pub use share::Share;
@@ -34,11 +36,18 @@ pub use storage::Storage;
 pub use template::Template;
 use toml::Spanned;
 pub use translations::{LocalWords, Translations};
-pub use words::{Address, ApiAddress, ManagerKind, Transport};
+pub use words::{Address, ApiAddress, Inbound, ManagerKind, Transport};
 
 use self::{
-    discovery::WrittenDiscovery, export::WrittenExport, manager::WrittenManager, oidc::WrittenOidc,
-    placement::WrittenPlacement, storage::WrittenStorage, translations::WrittenHardware, words::AbsolutePath,
+    discovery::WrittenDiscovery,
+    export::WrittenExport,
+    manager::WrittenManager,
+    network::{RELAY_RATE_DEFAULT, RelayRate},
+    oidc::WrittenOidc,
+    placement::WrittenPlacement,
+    storage::WrittenStorage,
+    translations::WrittenHardware,
+    words::AbsolutePath,
 };
 use crate::source::{FileError, List, Parsed, Source};
 
@@ -51,6 +60,13 @@ pub struct SiteFile {
     /// Where other sites should dial, if not at `listen`.
     pub addresses: Vec<Address>,
     pub transports: Vec<Transport>,
+    pub inbound: Inbound,
+    /// Every dial goes through it.
+    pub proxy: Option<Proxy>,
+    /// The private addresses that it dials on another site's word.
+    pub private_networks: Vec<Subnet>,
+    /// The most bytes a second that it relays, for all sites together.
+    pub relay_rate: u64,
     pub api: Option<ApiAddress>,
     /// Whether other sites' users may submit here.
     pub visitors: bool,
@@ -73,6 +89,11 @@ struct WrittenSite {
     addresses: List<Address>,
     #[serde(default)]
     transports: List<Transport>,
+    inbound: Option<Parsed<Inbound>>,
+    proxy: Option<String>,
+    #[serde(default)]
+    private_networks: List<Subnet>,
+    relay_rate: Option<Parsed<RelayRate>>,
     api: Option<Parsed<ApiAddress>>,
     visitors: Option<bool>,
     oidc: Option<Spanned<WrittenOidc>>,
@@ -138,6 +159,9 @@ impl SiteFile {
             let span = oidc.span();
             oidc.into_inner().check().map_err(|message| source.error(Some(span), message))
         });
+        // With no place, since the line would be quoted and may hold a password.
+        let proxy =
+            written.proxy.map(|url| Proxy::without_login(&url).map_err(|why| source.error(None, why)));
         Ok(Self {
             site: written.site.0,
             listen: written.listen.0,
@@ -147,6 +171,10 @@ impl SiteFile {
             } else {
                 written.transports.0
             },
+            inbound: value(&written.inbound).unwrap_or(Inbound::Auto),
+            proxy: proxy.transpose()?,
+            private_networks: written.private_networks.0,
+            relay_rate: value(&written.relay_rate).map_or(RELAY_RATE_DEFAULT, |rate| rate.0),
             api: written.api.map(|api| api.0),
             visitors: written.visitors.unwrap_or(true),
             oidc: oidc.transpose()?,

@@ -4,6 +4,7 @@ mod accounts;
 mod chaos;
 mod conformance;
 mod disks;
+mod firewalls;
 mod gridengine;
 mod history;
 mod htcondor;

@@ -24,7 +24,8 @@ fn behind_a_partition_a_job_runs_on_and_a_cancel_shows_only_once_it_has_arrived(
     bed.await_starts(2);
     home.cli("unban idle").ok();
 
-    network.cut(0, 1);
+    // Or the idle site would relay.
+    [0, 2].into_iter().for_each(|from| network.cut(from, 1));
     home.await_word(&kept, "away is out of reach");
     assert!(home.cli(&format!("cancel {doomed}")).stderr.contains("will show so once its host confirms"));
     bed.open("go");

@@ -19,6 +19,7 @@ mod membership;
 mod messages;
 mod oidc;
 mod placement;
+mod reach;
 mod scripts;
 mod silence;
 mod simulate;

@@ -7,11 +7,14 @@ use gridmoot_protocol::{
     placement::FAN_OUT_DEFAULT,
 };
 
-use super::{Address, ApiAddress, Locator, ManagerKind};
+use super::{Address, ApiAddress, Inbound, Locator, ManagerKind, Proxy, Subnet};
 
 pub struct Template {
     pub site: SiteName,
     pub listen: Address,
+    pub inbound: Option<Inbound>,
+    pub proxy: Option<Proxy>,
+    pub private_networks: Vec<Subnet>,
     pub api: Option<ApiAddress>,
     pub manager: ManagerKind,
     pub slots: u64,
@@ -35,6 +38,12 @@ impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { site, listen, manager, lend_percent, .. } = self;
         let api = setting("api", self.api.as_ref(), "127.0.0.1:7411");
+        let inbound = setting("inbound", self.inbound, "none");
+        let proxy = setting("proxy", self.proxy.as_ref(), "http://proxy.example.org:3128");
+        let private_networks = match Vec::from_iter(self.private_networks.iter().map(Subnet::to_string)) {
+            none if none.is_empty() => r#"# private_networks = ["10.1.0.0/16"]"#.to_owned(),
+            networks => format!("private_networks = {networks:?}"),
+        };
         let isolation = if self.trusted.is_some() { "trusted" } else { "sandbox" };
         let trusted_users = setting("trusted_users", self.trusted.as_ref(), &format!("name@{site}"));
         write!(
@@ -47,8 +56,17 @@ site = "{site}"
 
 # Other sites connect here, over UDP (QUIC) or TCP.
 listen = "{listen}"
-# Where they should dial, if that differs: behind NAT, say.
+# Where they should dial, if that differs: at a forwarded port, say.
 # addresses = ["login.example.org:7410"]
+# A site that nobody can dial finds that out, and is reached through relays. "open" or "none"
+# says so outright. See docs/networks.md.
+{inbound}
+# Dial other sites through this HTTP proxy. A login goes in the file proxy-login, as USER:PASSWORD.
+{proxy}
+# A private address that another site advertises is dialled only if it is in one of these.
+{private_networks}
+# The most bytes a second that this site relays for others, while it is a super-peer. By default, 25M.
+# relay_rate = "100M"
 
 # The API is always on a Unix socket in this directory. This adds TCP, with tokens. Off
 # loopback it is TLS, and users on other login nodes can submit with `gridmoot --dir SPOOL`,

@@ -169,4 +169,5 @@ choice!(
     Local = "local", Slurm = "slurm", HtCondor = "htcondor", GridEngine = "gridengine", Pbs = "pbs", Script = "script"
 );
 choice!(pub Transport, "a transport", Quic = "quic", Tcp = "tcp");
+choice!(pub Inbound, "a word on inbound connections", Auto = "auto", Open = "open", None = "none");
 choice!(pub(super) IsolationKind, "a kind of isolation", Sandbox = "sandbox", Account = "account", Trusted = "trusted");

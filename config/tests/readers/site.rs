@@ -200,3 +200,28 @@ fn an_oidc_issuer_needs_tls_and_a_way_to_name_users() {
     }
     assert!(with("http://[::1]:8080", "").unwrap_err().to_string().contains("no token would name a user"));
 }
+
+#[test]
+fn the_settings_for_reaching_others_are_read() {
+    let lines =
+        "proxy = 'HTTP://Proxy:3128/'\nprivate_networks = ['10.1.2.3/16', '::1']\nrelay_rate = '2MB/s'";
+    let read = site(format!("{HEAD}{lines}")).unwrap();
+    assert_eq!(read.proxy.unwrap().to_string(), "http://proxy:3128");
+    assert_eq!(
+        Vec::from_iter(read.private_networks.iter().map(ToString::to_string)),
+        ["10.1.0.0/16", "::1/128"]
+    );
+    assert_eq!(read.relay_rate, 2 << 20);
+    assert_refused(site(format!("{HEAD}private_networks = '10.0.0.0/33'")), 3, "not a network");
+    assert_refused(site(format!("{HEAD}relay_rate = '100K'")), 3, "from 1M up");
+}
+
+#[test]
+fn a_password_in_the_proxy_s_address_is_refused_and_not_repeated() {
+    for (url, cause) in
+        [("http://ada:secret@proxy:3128", "proxy-login"), ("socks5://ada:secret@proxy:1", "http://")]
+    {
+        let error = site(format!("{HEAD}proxy = '{url}'")).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("secret"), "{error}");
+    }
+}

@@ -7,6 +7,9 @@ fn template(manager: ManagerKind) -> Template {
     Template {
         site: "north".parse().unwrap(),
         listen: "[::1]:7410".parse().unwrap(),
+        inbound: None,
+        proxy: None,
+        private_networks: Vec::new(),
         api: None,
         manager,
         slots: 6,

@@ -109,11 +109,17 @@ impl Overlay {
                 now,
             );
         };
-        let relays = contact
-            .reach
-            .relays
-            .iter()
-            .filter_map(|relay| Some((*relay, contact_of(*relay)?.addresses.clone())));
+        let mut relays = contact.reach.relays.clone();
+        // A site that names none may still be behind a firewall from here, and its super-peers reach it.
+        if relays.is_empty() {
+            let likely = self.contenders(election::cell_of(site, self.roster.cells()), now).iter().copied();
+            let is_of_use = |relay: &SiteId| {
+                ![site, self.me].contains(relay) && self.answering(*relay, now) != Answering::No
+            };
+            relays.extend(likely.filter(is_of_use).take(election::SUPER_PEERS_EACH));
+        }
+        let relays =
+            relays.into_iter().filter_map(|relay| Some((relay, contact_of(relay)?.addresses.clone())));
         self.orders.push(Order::Dial(Route { site, relays: relays.collect(), contact: contact.clone() }));
     }
 

@@ -86,7 +86,7 @@ pub enum Order {
 pub struct Route {
     pub site: SiteId,
     pub contact: Contact,
-    /// Each of its relays, with that one's addresses.
+    /// Each of its relays, or else of its likely super-peers, with that one's addresses.
     pub relays: Vec<(SiteId, Vec<String>)>,
 }
 
@@ -316,6 +316,10 @@ impl Overlay {
     /// Whether the directory follows every member, so that nothing need be searched for.
     pub fn sees_all(&self) -> bool {
         self.sees_all
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.contact.reach
     }
 
     pub fn super_peers(&self) -> &[SiteId] {

@@ -27,7 +27,7 @@ use crate::{
         proof::Proofs,
         tls,
     },
-    net::{Duplex, transport::interface_ips, visits},
+    net::{Duplex, addresses::interface_ips, visits},
     site_dir::SiteDir,
 };
 

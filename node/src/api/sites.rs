@@ -140,7 +140,8 @@ fn status(
         transport: node.net.transport_to(member.id).map(|transport| transport.to_string()),
         route: route.or_else(unlinked).filter(|_| state == SiteState::Up),
         problem: (state == SiteState::Unreachable)
-            .then(|| seen.failure.unwrap_or_else(|| silence.to_owned())),
+            .then(|| seen.failure.unwrap_or_else(|| silence.to_owned()))
+            .or_else(|| node.net.why_relayed(member.id)),
         super_peer: seen.is_super_peer,
         addresses: contact.as_ref().map(|contact| contact.addresses.clone()).unwrap_or_default(),
         version: contact.as_ref().map(|contact| contact.version.clone()),

@@ -378,11 +378,11 @@ pub struct SiteStatus {
     pub name: String,
     pub id: String,
     pub state: SiteState,
-    /// `quic` or `tcp`, while connected.
+    /// `quic` or `tcp`, while connected with no relay.
     pub transport: Option<String>,
     /// How it is reached, while it is up.
     pub route: Option<String>,
-    /// Why it is unreachable.
+    /// Why it is unreachable, or reached only through a relay.
     pub problem: Option<String>,
     pub super_peer: bool,
     pub submits_only: bool,

@@ -32,6 +32,10 @@ fn site_json(site: &SiteFile) -> Value {
         "listen": site.listen.to_string(),
         "addresses": strings(&site.addresses),
         "transports": strings(&site.transports),
+        "inbound": site.inbound.to_string(),
+        "proxy": site.proxy.as_ref().map(ToString::to_string),
+        "private_networks": strings(&site.private_networks),
+        "relay_bytes_a_second": site.relay_rate,
         "api": site.api.as_ref().map(ToString::to_string),
         "visitors": site.visitors,
         "oidc": site.oidc.as_ref().map(oidc_json),
@@ -175,6 +179,10 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("listen", [format!("{} ({})", site.listen, strings(&site.transports).join(", "))]);
     fields
         .add("addresses", &site.addresses)
+        .add("inbound", [site.inbound])
+        .add("proxy", site.proxy.as_ref())
+        .add("private_networks", &site.private_networks)
+        .add("relay_rate", [format!("{}/s", bytesize::ByteSize(site.relay_rate))])
         .add("api", site.api.as_ref())
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     fields.add("visitors", [site.visitors]);

@@ -87,6 +87,7 @@ async fn demonstrate(root: &Path, nodes: &mut Vec<Child>) -> anyhow::Result<()> 
             site: name.parse()?,
             join: join.map(|invitation| invitation.to_string()),
             listen: Some("127.0.0.1:0".parse().map_err(anyhow::Error::msg)?),
+            reach: Default::default(),
             api: None,
             manager: Some(ManagerKind::Local),
             slots: Some(Count(slots)),

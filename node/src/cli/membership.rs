@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use gridmoot_config::{
-    site::{Address, ApiAddress, ManagerKind, Template},
+    site::{Address, ApiAddress, FILE_NAME, Inbound, ManagerKind, SiteFile, Template},
+    source::Source,
     units::{Count, Percent},
 };
 use gridmoot_protocol::{
@@ -19,11 +20,14 @@ use gridmoot_protocol::{
     time::Timestamp,
 };
 
-use super::terminal::say;
+use super::{
+    reach::{self, ReachOptions},
+    terminal::say,
+};
 use crate::{
     drivers::{detect, local::machine_cpus},
     files::durable,
-    net::{door, transport},
+    net::{addresses, door},
     site_dir::{Membership, SiteDir},
 };
 
@@ -40,6 +44,8 @@ pub struct InitOptions {
     /// Where other sites connect, over UDP and TCP; port 0 picks a free one [default: 0.0.0.0:7410]
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<Address>,
+    #[command(flatten)]
+    pub reach: ReachOptions,
     /// Also serve the API here; off loopback it is TLS, for other login nodes
     #[arg(long, value_name = "HOST:PORT")]
     pub api: Option<ApiAddress>,
@@ -74,6 +80,7 @@ pub async fn init(dir: &SiteDir, options: InitOptions) -> anyhow::Result<()> {
             "It runs jobs on {manager}, and lends up to {percent}%. Compute nodes must see {place}/spool."
         ),
     }
+    reach::describe(&site)?;
     if site.manager == ManagerKind::Script {
         say!("Put the program that drives the batch system at {}", site.script.display());
     }
@@ -89,11 +96,14 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
         dir.0.display()
     );
     let invitation: Option<Invitation> = options.join.as_deref().map(str::parse).transpose()?;
-    let template = Template { trusted, ..template(dir, &options)? };
+    let mut template = Template { trusted, ..template(dir, &options)? };
     fs::create_dir_all(&dir.0).with_context(|| format!("cannot create {}", dir.0.display()))?;
+    options.reach.apply(dir, &mut template, options.listen.is_some(), invitation.as_ref()).await?;
+    let written = template.to_string();
+    let settings = SiteFile::parse(&Source::from_bytes(FILE_NAME.to_owned(), written.as_bytes())?)?;
     let key = dir.read_or_make_key()?;
     let membership = match invitation {
-        Some(invitation) => door::join(&key, options.site, invitation).await?,
+        Some(invitation) => door::join(dir, &key, &settings, invitation).await?,
         None => {
             let founding = Founding {
                 founder: options.site.clone(),
@@ -105,7 +115,7 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
         }
     };
     durable::write(&dir.membership(), &codec::encode(&membership), 0o600)
-        .and_then(|()| durable::write(&dir.site_file(), template.to_string().as_bytes(), 0o644))
+        .and_then(|()| durable::write(&dir.site_file(), written.as_bytes(), 0o644))
         .with_context(|| format!("cannot write to {}", dir.0.display()))?;
     Ok(template)
 }
@@ -136,6 +146,9 @@ fn template(dir: &SiteDir, options: &InitOptions) -> anyhow::Result<Template> {
     Ok(Template {
         site: options.site.clone(),
         listen,
+        inbound: None,
+        proxy: None,
+        private_networks: Vec::new(),
         api,
         manager,
         slots,
@@ -162,12 +175,16 @@ pub fn invite(dir: &SiteDir, life: Duration) -> anyhow::Result<Invitation> {
         "only the federation's admin site can invite: ask {} to run `gridmoot invite`",
         founding.founder
     );
+    ensure!(
+        settings.inbound != Inbound::None,
+        "this site takes no connections (`inbound = \"none\"`), so nobody could redeem its invitation"
+    );
     let terms = Terms {
         federation: identity.federation,
         secret: crate::random_bytes(),
         issued: SystemTime::now().into(),
         expires: Timestamp::from(SystemTime::now()) + life,
-        addresses: transport::own_addresses(&settings),
+        addresses: addresses::own_addresses(&settings),
     };
     Ok(Invitation(identity.key.sign(identity.federation, &terms)?))
 }

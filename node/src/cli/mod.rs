@@ -18,6 +18,7 @@ mod lowering;
 mod managers;
 mod membership;
 mod outputs;
+mod reach;
 mod remote;
 mod roaming;
 mod show;

@@ -20,7 +20,7 @@ use gridmoot_protocol::{
 };
 
 use crate::{
-    net::transport,
+    net::{addresses, standing},
     site_dir::{Identity, Membership},
     store::Store,
 };
@@ -51,7 +51,8 @@ impl Core {
         let Identity { key, me, membership, federation } = identity.clone();
         let roster = overlay::stored_roster(membership.founding, store)?;
         let contact = Contact {
-            addresses: transport::own_addresses(settings),
+            addresses: addresses::own_addresses(settings),
+            reach: standing::at_start(settings, roster.get(me.id).and_then(|entry| entry.contact.as_ref())),
             api: crate::api::public_addresses(settings),
             version: crate::VERSION.to_owned(),
             ..Contact::default()

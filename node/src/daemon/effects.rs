@@ -50,6 +50,7 @@ pub fn obey(node: &Arc<Node>, core: &Core, order: Order) {
         Order::SuperPeers(sites) => {
             let names = sites.iter().filter_map(|site| Some(core.roster().get(*site)?.member.name.as_str()));
             tracing::debug!("attached to: {}", Vec::from_iter(names).join(", "));
+            node.net.attach(sites);
         }
         Order::Found(search, found) => node.lookups.finish(search, found),
         Order::Warn(site, words) => tracing::warn!(site = name(site), "{words}"),

@@ -113,7 +113,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     })?;
     let store = Store::open(&dir.store())?;
     let (engine, inbox) = Engine::new();
-    let (network, net) = Network::listen(&identity, &settings, engine.clone())?;
+    let (network, net) = Network::listen(dir, &identity, &settings, engine.clone())?;
     let listeners = api::Listeners::bind(dir, &settings, &identity.key).await?;
 
     let (mut managers, mut policies) = (BTreeMap::new(), Vec::new());

@@ -105,6 +105,8 @@ fn check_fixed(old: &SiteFile, new: &SiteFile) -> anyhow::Result<()> {
         ("listen", old.listen != new.listen),
         ("addresses", old.addresses != new.addresses),
         ("transports", old.transports != new.transports),
+        ("inbound", old.inbound != new.inbound),
+        ("proxy", old.proxy != new.proxy),
         ("api", old.api != new.api),
         ("spool", old.spool != new.spool),
     ];

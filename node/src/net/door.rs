@@ -2,9 +2,9 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use futures::StreamExt;
-use gridmoot_config::site::Transport;
+use gridmoot_config::site::SiteFile;
 use gridmoot_discovery::card::{Card, Fact};
 use gridmoot_protocol::{
     codec::{KIB, MIB},
@@ -13,13 +13,19 @@ use gridmoot_protocol::{
     membership::{Certificate, Invitation, JoinRefusal, Member},
     signed::SiteKey,
 };
-use libp2p::{PeerId, swarm::SwarmEvent};
+use libp2p::{
+    PeerId,
+    swarm::{SwarmEvent, dial_opts::DialOpts},
+};
 use libp2p_stream::Control;
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, time::timeout};
 
-use super::{Channel, DOOR, frames, open, transport};
-use crate::{daemon::Node, site_dir::Membership};
+use super::{Channel, DOOR, addresses, frames, open, pipes::Pipes, transport};
+use crate::{
+    daemon::Node,
+    site_dir::{Membership, SiteDir},
+};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -76,32 +82,36 @@ pub(super) async fn introduce(node: &Node, peer: PeerId) -> io::Result<()> {
 }
 
 /// Redeems an invitation at its issuer. The same key may ask again if the answer is lost.
-pub async fn join(key: &SiteKey, name: SiteName, invitation: Invitation) -> anyhow::Result<Membership> {
+pub async fn join(
+    dir: &SiteDir,
+    key: &SiteKey,
+    settings: &SiteFile,
+    invitation: Invitation,
+) -> anyhow::Result<Membership> {
     let terms = invitation.terms()?;
     let issuer = transport::peer_id(invitation.0.signer()).context("the invitation names no site")?;
     let behaviour = libp2p_stream::Behaviour::new();
     let control = behaviour.new_control();
-    let mut swarm = transport::swarm(key, behaviour)?;
-    let unreachable = || {
-        format!(
-            "cannot reach the inviting site at {}. Its node must be running (`gridmoot node`), and its port open to this machine",
+    let mut swarm = transport::swarm(key, Pipes::of(dir, settings)?, behaviour);
+    let unreachable = |why: String| {
+        anyhow!(
+            "cannot reach the inviting site at {}. Its node must be running (`gridmoot node`), and its port open to this machine or its --proxy\n  {why}",
             terms.addresses.join(" or ")
         )
     };
-    swarm
-        .dial(transport::dial_options(issuer, terms.addresses.clone(), Transport::ALL).await)
-        .with_context(unreachable)?;
-    loop {
-        match swarm.select_next_some().await {
-            SwarmEvent::ConnectionEstablished { .. } => break,
-            SwarmEvent::OutgoingConnectionError { error, .. } => {
-                tracing::debug!("cannot dial: {error}");
-                bail!(unreachable())
+    let connect = async |routes| {
+        let dialling = swarm.dial(DialOpts::peer_id(issuer).addresses(routes).build());
+        dialling.map_err(|error| transport::in_words(&error))?;
+        loop {
+            match swarm.select_next_some().await {
+                SwarmEvent::ConnectionEstablished { .. } => return Ok(()),
+                SwarmEvent::OutgoingConnectionError { error, .. } => return Err(transport::in_words(&error)),
+                _ => {}
             }
-            _ => {}
         }
-    }
-    let request = Knock::Join { invitation, name };
+    };
+    addresses::routes(&terms.addresses, settings).await.try_with(connect).await.map_err(unreachable)?;
+    let request = Knock::Join { invitation, name: settings.site.clone() };
     let answer = tokio::select! {
         answer = knock(&control, issuer, &request) => answer.context("the inviting site did not answer: try again")?,
         () = swarm.by_ref().for_each(async |_| {}) => unreachable!("a swarm never ends"),

@@ -1,13 +1,25 @@
 //! The network: one task owns the swarm, and each connected member has a link for messages.
 
+pub mod addresses;
 mod allowance;
+mod cap;
 mod connections;
+mod dial;
+mod dial_back;
 pub mod door;
 pub mod frames;
 mod link;
+mod pipes;
+pub mod private;
+mod proxy;
+mod questions;
+mod relay;
+mod shortcut;
+pub mod standing;
 mod swarm;
 pub mod transport;
 pub mod visits;
+mod window;
 
 use std::{
     collections::HashMap,
@@ -18,23 +30,30 @@ use std::{
 
 use gridmoot_config::site::Transport;
 use gridmoot_discovery::{
+    card::Reach,
     note::Note,
     overlay::{Input, Route, Use},
 };
 use gridmoot_protocol::{ids::SiteId, membership::Member, message::Message};
-use libp2p::{PeerId, StreamProtocol, swarm::dial_opts::DialOpts};
+use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use libp2p_stream::{Control, OpenStreamError};
 pub use swarm::Network;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, mpsc, oneshot, watch},
 };
-use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::{
+    compat::FuturesAsyncReadCompatExt,
+    sync::{CancellationToken, DropGuard},
+};
 
+use self::connections::Way;
 use crate::{daemon::Engine, lock};
 
 const MESSAGES: StreamProtocol = StreamProtocol::new("/gridmoot/messages/1");
 const FILES: StreamProtocol = StreamProtocol::new("/gridmoot/files/1");
+const RELAY: StreamProtocol = StreamProtocol::new("/gridmoot/relay/1");
+const QUESTIONS: StreamProtocol = StreamProtocol::new("/gridmoot/reach/1");
 /// The only protocol that a stranger is offered.
 const DOOR: StreamProtocol = StreamProtocol::new("/gridmoot/door/1");
 
@@ -45,7 +64,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub type Channel = Box<dyn Duplex>;
 
 /// A stream, with the hold on its link.
-pub type HeldChannel = (Channel, tokio_util::sync::DropGuard);
+pub type HeldChannel = (Channel, DropGuard);
 
 const NEED_AGAIN_AFTER: Duration = Duration::from_secs(20);
 const LINK_WITHIN: Duration = Duration::from_secs(6);
@@ -56,8 +75,8 @@ pub enum Command {
     Admit(Member),
     Expel(SiteId),
     Dial(Route),
-    /// A route whose names have been resolved.
-    DialResolved(SiteId, DialOpts),
+    /// One step of a dial: try these at once, and keep the first that answers.
+    Connect(SiteId, Vec<Multiaddr>, oneshot::Sender<Result<(), String>>),
     HangUp(SiteId),
 }
 
@@ -76,6 +95,14 @@ pub struct Net {
     door: Control,
     links: Arc<Mutex<HashMap<SiteId, Link>>>,
     linked: Arc<Notify>,
+    dials: Arc<dial::Dials>,
+    proxy: Option<proxy::Proxy>,
+    /// Circuits to this site, on their way to the swarm.
+    arrivals: mpsc::Sender<(PeerId, Channel)>,
+    cap: Arc<cap::Cap>,
+    /// The others that this site is attached to, and what it has told everyone of reaching it.
+    super_peers: watch::Sender<Vec<SiteId>>,
+    reach: watch::Sender<Reach>,
 }
 
 #[derive(Clone)]
@@ -84,8 +111,17 @@ struct Link {
     outbox: mpsc::Sender<Parcel>,
     allowance: Arc<allowance::Allowance>,
     /// Ends the reading of its last link to this site.
-    listener: Arc<Mutex<tokio_util::sync::CancellationToken>>,
+    listener: Arc<Mutex<CancellationToken>>,
     connection: watch::Receiver<Option<connections::Connection>>,
+}
+
+impl Link {
+    /// Ends when the connection that it has now does.
+    fn lost(&self) -> impl Future<Output = ()> + use<> {
+        let mut connection = self.connection.clone();
+        let current = *connection.borrow();
+        async move { _ = connection.wait_for(|now| now.is_none() || *now != current).await }
+    }
 }
 
 impl Net {
@@ -101,26 +137,62 @@ impl Net {
         }
     }
 
+    pub fn attach(&self, super_peers: Vec<SiteId>) {
+        self.super_peers.send_replace(super_peers);
+    }
+
+    fn way_to(&self, site: SiteId) -> Option<Way> {
+        lock(&self.links).get(&site)?.connection.borrow().map(|connection| connection.way)
+    }
+
+    fn is_direct(&self, site: SiteId) -> bool {
+        self.way_to(site).is_some_and(|way| !way.is_relayed())
+    }
+
+    /// A relayed connection has none of its own.
     pub fn transport_to(&self, site: SiteId) -> Option<Transport> {
-        lock(&self.links).get(&site)?.connection.borrow().map(|connection| connection.transport)
+        match self.way_to(site)? {
+            Way::Direct(transport) => Some(transport),
+            Way::Proxy => Some(Transport::Tcp),
+            Way::Relay(_) => None,
+        }
     }
 
     /// How a site is reached, in words for `sites`, while it is connected.
     pub fn route_to(&self, site: SiteId) -> Option<String> {
-        self.transport_to(site).map(|transport| format!("directly ({transport})"))
+        Some(match self.way_to(site)? {
+            Way::Direct(transport) => format!("directly ({transport})"),
+            Way::Proxy => "through the proxy".to_owned(),
+            Way::Relay(relay) => format!("relayed by {}", lock(&self.links).get(&relay)?.member.name),
+        })
+    }
+
+    pub fn why_relayed(&self, site: SiteId) -> Option<String> {
+        self.way_to(site).filter(|way| way.is_relayed())?;
+        self.dials.failure(site).map(|why| format!("not directly: {why}"))
     }
 
     /// A stream to any member, which is linked to for as long as the stream lives.
     pub async fn open(&self, site: SiteId, protocol: StreamProtocol) -> io::Result<HeldChannel> {
-        let (engine, released) = (self.engine.clone(), tokio_util::sync::CancellationToken::new());
+        let hold = self.hold(site);
+        self.await_link(site).await?;
+        Ok((open(&self.streams, self.connected_peer(site)?, protocol).await?, hold))
+    }
+
+    /// Has the overlay link to a site, until the result is dropped.
+    fn hold(&self, site: SiteId) -> DropGuard {
+        let (engine, released) = (self.engine.clone(), CancellationToken::new());
         tokio::spawn(released.clone().run_until_cancelled_owned(async move {
             loop {
                 engine.tell(Input::Need(site, Use::Link)).await;
                 tokio::time::sleep(NEED_AGAIN_AFTER).await;
             }
         }));
-        let hold = released.drop_guard();
-        let await_link = async {
+        released.drop_guard()
+    }
+
+    async fn await_link(&self, site: SiteId) -> io::Result<()> {
+        let linking = async {
             loop {
                 let linked = self.linked.notified();
                 if self.engine.read(move |core| core.overlay.is_linked(site)).await {
@@ -129,15 +201,17 @@ impl Net {
                 linked.await;
             }
         };
-        if tokio::time::timeout(LINK_WITHIN, await_link).await.is_err() {
-            let failure = self.engine.read(move |core| core.overlay.failure(site).map(str::to_owned)).await;
-            return Err(io::Error::new(
-                io::ErrorKind::NotConnected,
-                failure.unwrap_or("it does not answer".to_owned()),
-            ));
+        if tokio::time::timeout(LINK_WITHIN, linking).await.is_ok() {
+            return Ok(());
         }
-        let peer = transport::peer_id(site).ok_or(io::ErrorKind::InvalidInput)?;
-        Ok((open(&self.streams, peer, protocol).await?, hold))
+        let failure = self.engine.read(move |core| core.overlay.failure(site).map(str::to_owned)).await;
+        Err(io::Error::new(io::ErrorKind::NotConnected, failure.unwrap_or("it does not answer".to_owned())))
+    }
+
+    async fn connect(&self, site: SiteId, routes: Vec<Multiaddr>) -> Result<(), String> {
+        let (tell, told) = oneshot::channel();
+        self.command(Command::Connect(site, routes, tell));
+        told.await.unwrap_or_else(|_| Err("it is no member".to_owned()))
     }
 
     /// Gives up on work with a site when its connection goes, which its streams may not notice.
@@ -153,10 +227,12 @@ impl Net {
     }
 
     pub async fn open_files(&self, site: SiteId) -> io::Result<Channel> {
-        let peer = self.transport_to(site).and(transport::peer_id(site));
-        let peer =
-            peer.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "the site is out of reach"))?;
-        open(&self.streams, peer, FILES).await
+        open(&self.streams, self.connected_peer(site)?, FILES).await
+    }
+
+    fn connected_peer(&self, site: SiteId) -> io::Result<PeerId> {
+        let peer = self.way_to(site).and(transport::peer_id(site));
+        peer.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "the site is out of reach"))
     }
 
     fn link(&self, peer: PeerId) -> io::Result<Link> {

@@ -6,32 +6,37 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use gridmoot_config::site::{SiteFile, Transport};
-use gridmoot_discovery::{
-    gate::Gate,
-    overlay::{Input, Route},
-};
+use gridmoot_discovery::gate::Gate;
 use gridmoot_protocol::{ids::SiteId, membership::Member};
 use libp2p::{
-    PeerId, Swarm,
+    Multiaddr, PeerId, Swarm,
     connection_limits::{self, ConnectionLimits},
     core::ConnectedPoint,
     ping,
-    swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent},
+    swarm::{
+        ConnectionId, NetworkBehaviour, SwarmEvent,
+        dial_opts::{DialOpts, PeerCondition},
+    },
 };
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::JoinHandle,
+};
 
 use super::{
-    Command, DOOR, FILES, Link, MESSAGES, Net, accept,
+    Command, DOOR, FILES, Link, MESSAGES, Net, QUESTIONS, RELAY, accept, addresses,
     allowance::{Allowance, COSTLY},
-    connections::Connection,
-    door, link, transport,
+    connections::{Connection, Way},
+    dial, door, link,
+    pipes::{self, Circuits, Pipes},
+    questions, relay, shortcut, standing, transport,
 };
 use crate::{
     daemon::{Engine, Node},
     files, lock,
-    site_dir::Identity,
+    site_dir::{Identity, SiteDir},
 };
 
 const STRANGERS_MAX: usize = 64;
@@ -40,6 +45,7 @@ const STRANGER_STAYS: Duration = Duration::from_secs(15);
 const CLOSED_LINK_STAYS: Duration = Duration::from_secs(30);
 const OUTBOX_MESSAGES_MAX: usize = 16_384;
 const TRANSFERS_SERVED_MAX: usize = 256;
+const ARRIVALS_QUEUED_MAX: usize = 16;
 const LINKS_MAX: usize = 4096;
 
 #[derive(NetworkBehaviour)]
@@ -58,7 +64,9 @@ struct ForMembers {
 pub struct Network {
     swarm: Swarm<Behaviour>,
     commands: mpsc::UnboundedReceiver<Command>,
-    transports: Vec<Transport>,
+    /// The latest dial to each member, with the number of the contact that it went by.
+    dials: HashMap<SiteId, (u64, JoinHandle<()>)>,
+    connecting: HashMap<ConnectionId, oneshot::Sender<Result<(), String>>>,
     members: HashMap<PeerId, Member>,
     /// The members that are connected, or lately were.
     connections: HashMap<PeerId, watch::Sender<Option<Connection>>>,
@@ -68,7 +76,12 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn listen(identity: &Identity, settings: &SiteFile, engine: Engine) -> anyhow::Result<(Self, Net)> {
+    pub fn listen(
+        dir: &SiteDir,
+        identity: &Identity,
+        settings: &SiteFile,
+        engine: Engine,
+    ) -> anyhow::Result<(Self, Net)> {
         let limits = ConnectionLimits::default()
             .with_max_pending_incoming(Some(256))
             .with_max_established_per_peer(Some(8))
@@ -85,6 +98,8 @@ impl Network {
             }),
         };
         let (sender, commands) = mpsc::unbounded_channel();
+        let (arriving, arrivals) = mpsc::channel(ARRIVALS_QUEUED_MAX);
+        let pipes = Pipes::of(dir, settings)?;
         let net = Net {
             commands: sender,
             engine,
@@ -92,16 +107,23 @@ impl Network {
             streams: behaviour.members.inner.streams.new_control(),
             door: behaviour.door.new_control(),
             links: Arc::default(),
+            dials: Arc::default(),
+            proxy: pipes.proxy.clone(),
+            arrivals: arriving,
+            cap: Arc::default(),
+            super_peers: watch::Sender::default(),
+            reach: watch::Sender::default(),
         };
-        let mut swarm = transport::swarm(&identity.key, behaviour)?;
+        let pipes = Pipes { circuits: Some(Circuits { net: net.clone(), arrivals }), ..pipes };
+        let mut swarm = transport::swarm(&identity.key, pipes, behaviour);
         transport::listen(&mut swarm, settings)?;
-        let transports = settings.transports.clone();
-        let (members, connections, closed, strangers) = Default::default();
-        Ok((Self { swarm, commands, transports, members, connections, closed, strangers }, net))
+        let (dials, connecting, members, connections, closed, strangers) = Default::default();
+        Ok((Self { swarm, commands, dials, connecting, members, connections, closed, strangers }, net))
     }
 
     pub async fn run(mut self, node: Arc<Node>) {
         accept_streams(&node);
+        tokio::spawn(standing::keep(node.clone()));
         loop {
             let closed = self.closed.front().map(|(_, since)| *since + CLOSED_LINK_STAYS);
             let next = closed
@@ -111,17 +133,17 @@ impl Network {
             tokio::select! {
                 // Commands first, so that a member is known before its connection is judged.
                 biased;
-                Some(command) = self.commands.recv() => self.obey(command, &node).await,
+                Some(command) = self.commands.recv() => self.obey(command, &node),
                 () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {
                     self.drop_closed_links(&node);
                     self.turn_away_strangers();
                 }
-                event = self.swarm.select_next_some() => self.handle(event, &node).await,
+                event = self.swarm.select_next_some() => self.handle(event, &node),
             }
         }
     }
 
-    async fn obey(&mut self, command: Command, node: &Arc<Node>) {
+    fn obey(&mut self, command: Command, node: &Arc<Node>) {
         match command {
             Command::Admit(member) => {
                 let Some(peer) = transport::peer_id(member.id) else { return };
@@ -139,29 +161,36 @@ impl Network {
                     .for_each(|connection| _ = connection.send_replace(None));
                 let _ = self.swarm.disconnect_peer_id(peer);
             }
-            Command::Dial(Route { site, contact, .. }) => {
-                let Some(peer) = self.unconnected(site) else { return };
-                let (net, transports) = (node.net.clone(), self.transports.clone());
-                tokio::spawn(async move {
-                    let options = transport::dial_options(peer, contact.addresses, &transports).await;
-                    net.command(Command::DialResolved(site, options))
-                });
-            }
-            Command::DialResolved(site, options) => {
-                match self.unconnected(site).map(|_| self.swarm.dial(options)) {
-                    None | Some(Ok(()) | Err(DialError::DialPeerConditionFalse(_))) => {}
-                    Some(Err(error)) => node.engine.tell(Input::DialFailed(site, describe(&error))).await,
+            Command::Dial(route) => {
+                let (site, number) = (route.site, route.contact.number);
+                let is_under_way = |(by, dial): &(u64, JoinHandle<()>)| *by == number && !dial.is_finished();
+                if node.net.way_to(site).is_none() && !self.dials.get(&site).is_some_and(is_under_way) {
+                    let outdated =
+                        self.dials.insert(site, (number, tokio::spawn(dial::dial(node.clone(), route))));
+                    outdated.iter().for_each(|(_, dial)| dial.abort());
                 }
             }
+            Command::Connect(site, routes, tell) => self.connect(site, routes, tell),
             Command::HangUp(site) => {
                 _ = transport::peer_id(site).map(|peer| self.swarm.disconnect_peer_id(peer))
             }
         }
     }
 
-    fn unconnected(&self, site: SiteId) -> Option<PeerId> {
-        transport::peer_id(site)
-            .filter(|peer| self.connections.get(peer).is_none_or(|it| it.borrow().is_none()))
+    fn connect(&mut self, site: SiteId, routes: Vec<Multiaddr>, tell: oneshot::Sender<Result<(), String>>) {
+        let Some(peer) = transport::peer_id(site).filter(|peer| self.members.contains_key(peer)) else {
+            return;
+        };
+        let options = DialOpts::peer_id(peer).addresses(routes).condition(PeerCondition::Always).build();
+        let id = options.connection_id();
+        self.connecting.insert(id, tell);
+        if let Err(error) = self.swarm.dial(options) {
+            self.report(id, Err(transport::in_words(&error)));
+        }
+    }
+
+    fn report(&mut self, dial: ConnectionId, outcome: Result<(), String>) {
+        self.connecting.remove(&dial).into_iter().for_each(|tell| _ = tell.send(outcome.clone()));
     }
 
     fn drop_closed_links(&mut self, node: &Node) {
@@ -185,19 +214,17 @@ impl Network {
         }
     }
 
-    async fn handle(&mut self, event: SwarmEvent<BehaviourEvent>, node: &Arc<Node>) {
+    fn handle(&mut self, event: SwarmEvent<BehaviourEvent>, node: &Arc<Node>) {
         match event {
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 self.connected(peer_id, connection_id, &endpoint, node);
+                self.report(connection_id, Ok(()));
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
                 self.closed(peer_id, connection_id)
             }
-            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), error, .. } => {
-                if let Some(member) = self.members.get(&peer) {
-                    tracing::debug!(site = %member.name, "cannot dial: {error}");
-                    node.engine.tell(Input::DialFailed(member.id, describe(&error))).await;
-                }
+            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
+                self.report(connection_id, Err(transport::in_words(&error)))
             }
             SwarmEvent::Behaviour(BehaviourEvent::Members(ForMembersEvent::Ping(ping)))
                 if matches!(ping.result, Err(ping::Failure::Timeout | ping::Failure::Other { .. })) =>
@@ -211,7 +238,9 @@ impl Network {
 
     fn connected(&mut self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint, node: &Arc<Node>) {
         let admitted = self.swarm.behaviour().members.is_admitted(id);
-        let Some(member) = self.members.get(&peer).filter(|_| admitted) else {
+        let (Some(member), Some(way)) =
+            (self.members.get(&peer).filter(|_| admitted), self.way_of(endpoint, node))
+        else {
             self.strangers.push_back((id, Instant::now()));
             return self.turn_away_strangers();
         };
@@ -232,19 +261,37 @@ impl Network {
         });
         let new = Connection {
             id,
-            transport: transport::transport_of(endpoint.get_remote_address()),
+            way,
+            udp_address: addresses::parts_of(endpoint.get_remote_address())
+                .filter(|(_, by)| *by == Transport::Quic)
+                .and_then(|(address, _)| Some((address.ip()?, address.port).into())),
             opened: Instant::now(),
             from_lower: endpoint.is_dialer() == (*self.swarm.local_peer_id() < peer),
         };
         let old = *current.borrow();
         let surplus = if old.is_none_or(|old| new.replaces(&old)) {
-            current.send_replace(Some(new))
+            current.send_replace(Some(new));
+            if let (Way::Relay(relay), Ok(link)) = (way, node.net.link(peer)) {
+                let tending = shortcut::tend(node.clone(), member.id, relay, endpoint.is_dialer());
+                tokio::spawn(futures::future::select(Box::pin(link.lost()), Box::pin(tending)).map(drop));
+            }
+            old
         } else {
             Some(new)
         };
         if let Some(surplus) = surplus {
             self.swarm.close_connection(surplus.id);
         }
+    }
+
+    /// There is none for a circuit whose relay has just been expelled.
+    fn way_of(&self, endpoint: &ConnectedPoint, node: &Node) -> Option<Way> {
+        let address = endpoint.get_remote_address();
+        Some(match addresses::parts_of(address) {
+            Some(_) if endpoint.is_dialer() && node.net.proxy.is_some() => Way::Proxy,
+            Some((_, by)) => Way::Direct(by),
+            None => Way::Relay(self.members.get(&pipes::ends_of(address)?.0)?.id),
+        })
     }
 
     fn closed(&mut self, peer: PeerId, id: ConnectionId) {
@@ -256,15 +303,6 @@ impl Network {
     }
 }
 
-fn describe(error: &DialError) -> String {
-    match error {
-        DialError::NoAddresses => "none of its addresses can be resolved",
-        DialError::WrongPeerId { .. } => "another site answers at its address",
-        _ => "it does not answer at any of its addresses",
-    }
-    .to_owned()
-}
-
 fn accept_streams(node: &Arc<Node>) {
     // A stranger can have any number of keys, so all share one allowance.
     let (served, strangers) = (node.clone(), Arc::new(Allowance::default()));
@@ -274,6 +312,14 @@ fn accept_streams(node: &Arc<Node>) {
             strangers.spend(20 * COSTLY).await;
             door::answer(node, peer, channel).await
         }
+    });
+    let served = node.clone();
+    accept(&node.net.streams, RELAY, relay::CIRCUITS_MAX, move |peer, channel| {
+        relay::serve(served.clone(), peer, channel)
+    });
+    let served = node.clone();
+    accept(&node.net.streams, QUESTIONS, questions::QUESTIONS_MAX, move |peer, channel| {
+        questions::answer(served.clone(), peer, channel)
     });
     let served = node.clone();
     accept(&node.net.streams, MESSAGES, (LINKS_MAX, 8), move |peer, channel| {

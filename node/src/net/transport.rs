@@ -1,117 +1,110 @@
-//! The libp2p transports, and the addresses that sites give each other.
+//! The libp2p transports: QUIC, and Noise with yamux over anything else.
 
 use std::{
-    net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs},
+    error::Error,
+    future::ready,
+    io,
+    net::{TcpListener, ToSocketAddrs},
     time::Duration,
 };
 
 use anyhow::Context;
-use gridmoot_config::site::{Address, SiteFile, Transport};
+use gridmoot_config::site::{Inbound, SiteFile, Transport};
 use gridmoot_protocol::{ids::SiteId, signed::SiteKey};
 use libp2p::{
-    Multiaddr, PeerId, Swarm, SwarmBuilder,
+    Multiaddr, PeerId, Swarm, Transport as _, TransportError,
+    core::{
+        muxing::StreamMuxerBox,
+        transport::{Boxed, timeout::TransportTimeout},
+        upgrade::Version,
+    },
     identity::{PublicKey, ed25519},
     multiaddr::Protocol,
-    noise,
-    swarm::{
-        NetworkBehaviour,
-        dial_opts::{DialOpts, PeerCondition},
-    },
+    noise, quic,
+    swarm::{self, DialError, NetworkBehaviour},
     tcp, yamux,
 };
 
-const ADDRESSES_MAX: usize = 8;
+use super::{addresses, pipes::Pipes};
 
-pub fn swarm<B: NetworkBehaviour>(key: &SiteKey, behaviour: B) -> anyhow::Result<Swarm<B>> {
-    let builder = SwarmBuilder::with_existing_identity(key.keypair())
-        .with_tokio()
-        .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux::Config::default)?
-        .with_quic()
-        // Names are resolved by the system before a dial, so that /etc/hosts and LDAP count too.
-        .with_behaviour(|_| behaviour)?;
-    Ok(builder
-        .with_swarm_config(|config| config.with_idle_connection_timeout(Duration::from_secs(30)))
-        .build())
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+
+pub fn swarm<B: NetworkBehaviour>(key: &SiteKey, pipes: Pipes, behaviour: B) -> Swarm<B> {
+    let config = swarm::Config::with_tokio_executor().with_idle_connection_timeout(Duration::from_secs(30));
+    Swarm::new(secured(key, pipes), behaviour, key.keypair().public().to_peer_id(), config)
+}
+
+/// QUIC dials from the port that it listens at, so that a NAT shows all sites the same one.
+pub fn secured(key: &SiteKey, pipes: Pipes) -> Boxed<(PeerId, StreamMuxerBox)> {
+    let key = key.keypair();
+    let streams = pipes
+        .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
+        .upgrade(Version::V1Lazy)
+        .authenticate(noise::Config::new(&key).expect("an Ed25519 key can sign"))
+        .multiplex(yamux::Config::default())
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let quic = quic::tokio::Transport::new(quic::Config::new(&key))
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let either = streams.or_transport(quic).and_then(|either, endpoint| {
+        // The swarm checks only the first address to answer, and by then has given up the others.
+        let (peer, muxer) = either.into_inner();
+        ready(match endpoint.get_remote_address().iter().last() {
+            Some(Protocol::P2p(meant)) if endpoint.is_dialer() && meant != peer => {
+                Err(io::Error::other("another site answers there"))
+            }
+            _ => Ok((peer, muxer)),
+        })
+    });
+    TransportTimeout::new(either, CONNECT_WITHIN).boxed()
 }
 
 pub fn listen<B: NetworkBehaviour>(swarm: &mut Swarm<B>, settings: &SiteFile) -> anyhow::Result<()> {
-    let advice = || format!("cannot listen on {}: change `listen` in gridmoot.toml", settings.listen);
-    let address = resolve(&settings.listen).with_context(advice)?.next().with_context(advice)?;
+    if settings.inbound == Inbound::None {
+        return Ok(());
+    }
+    let listen = &settings.listen;
+    let advice = || format!("cannot listen on {listen}: change `listen` in gridmoot.toml");
+    let address = (listen.host.as_str(), listen.port).to_socket_addrs().with_context(advice)?.next();
+    let address = address.with_context(advice)?;
     for transport in &settings.transports {
         if *transport == Transport::Tcp {
             // libp2p sets SO_REUSEPORT, and would quietly share the port with another node.
             TcpListener::bind(address).with_context(advice)?;
         }
         swarm
-            .listen_on(multiaddr(address, *transport))
+            .listen_on(addresses::multiaddr(address, *transport))
             .map_err(|error| anyhow::anyhow!("{error:?}"))
             .with_context(advice)?;
     }
     Ok(())
 }
 
-/// Where other sites should dial this one.
-pub fn own_addresses(settings: &SiteFile) -> Vec<String> {
-    let listen = &settings.listen;
-    let addresses = match listen.ip() {
-        _ if !settings.addresses.is_empty() => settings.addresses.clone(),
-        Some(any) if any.is_unspecified() => interface_ips(any.is_ipv6())
-            .into_iter()
-            .map(|ip| SocketAddr::new(ip, listen.port).into())
-            .collect(),
-        _ => vec![listen.clone()],
-    };
-    addresses.iter().take(ADDRESSES_MAX).map(Address::to_string).collect()
-}
-
-/// Loopback only on a machine that has nothing else.
-pub fn interface_ips(ipv6: bool) -> Vec<IpAddr> {
-    let interfaces =
-        nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
-    let ips = interfaces.filter_map(|address| match ipv6 {
-        true => address
-            .as_sockaddr_in6()
-            .map(|v6| v6.ip())
-            .filter(|ip| !ip.is_unicast_link_local())
-            .map(IpAddr::V6),
-        false => address.as_sockaddr_in().map(|v4| v4.ip()).filter(|ip| !ip.is_link_local()).map(IpAddr::V4),
-    });
-    let (loopback, outward): (Vec<IpAddr>, Vec<IpAddr>) = ips.partition(IpAddr::is_loopback);
-    if outward.is_empty() { loopback } else { outward }
-}
-
-/// Dials every address over every transport at once, and keeps the first that answers.
-pub async fn dial_options(peer: PeerId, addresses: Vec<String>, transports: &[Transport]) -> DialOpts {
-    let resolved: Vec<SocketAddr> = crate::blocking(move || {
-        let parsed = addresses.iter().take(ADDRESSES_MAX).filter_map(|address| address.parse().ok());
-        parsed.filter_map(|address| resolve(&address).ok()).flat_map(|found| found.take(2)).collect()
-    })
-    .await;
-    let routes = resolved
-        .iter()
-        .flat_map(|address| transports.iter().map(|transport| multiaddr(*address, *transport)));
-    // A fresh port, since two sites dialling each other from their own would meet in one TCP connection.
-    DialOpts::peer_id(peer)
-        .addresses(routes.collect())
-        .condition(PeerCondition::NotDialing)
-        .allocate_new_port()
-        .build()
-}
-
-fn resolve(address: &Address) -> std::io::Result<std::vec::IntoIter<SocketAddr>> {
-    (address.host.as_str(), address.port).to_socket_addrs()
-}
-
-fn multiaddr(address: SocketAddr, transport: Transport) -> Multiaddr {
-    let ip = Multiaddr::from(address.ip());
-    match transport {
-        Transport::Quic => ip.with(Protocol::Udp(address.port())).with(Protocol::QuicV1),
-        Transport::Tcp => ip.with(Protocol::Tcp(address.port())),
+/// Why a dial failed, for an admin.
+pub fn in_words(error: &DialError) -> String {
+    match error {
+        DialError::Transport(failures) => {
+            let each = failures.iter().map(|(route, error)| failure_in_words(route, error));
+            each.collect::<Vec<_>>().join("; ")
+        }
+        // The swarm leaves out those that it listens at.
+        DialError::NoAddresses => "its address is also this site's own".to_owned(),
+        other => other.to_string(),
     }
 }
 
-pub fn transport_of(address: &Multiaddr) -> Transport {
-    if address.iter().any(|part| part == Protocol::QuicV1) { Transport::Quic } else { Transport::Tcp }
+pub fn failure_in_words(route: &Multiaddr, error: &TransportError<io::Error>) -> String {
+    let mut cause: &dyn Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    let words = cause.to_string();
+    // Each layer has words of its own for it.
+    let is_silence = ["Timeout has been reached", "timed out"].iter().any(|phrase| words.contains(phrase));
+    let words = if is_silence { "no answer".to_owned() } else { words };
+    match addresses::parts_of(route) {
+        Some((to, by)) => format!("{to} ({by}): {words}"),
+        None => words,
+    }
 }
 
 pub fn peer_id(site: SiteId) -> Option<PeerId> {

@@ -1,0 +1,78 @@
+//! What `init` settles about the way to other sites.
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use clap::Args;
+use gridmoot_config::site::{Address, Inbound, PROXY_LOGIN_FILE, Proxy, Subnet, Template};
+use gridmoot_protocol::membership::Invitation;
+
+use super::terminal::say;
+use crate::{
+    files::durable,
+    net::{addresses, private},
+    site_dir::SiteDir,
+};
+
+#[derive(Args, Default)]
+pub struct ReachOptions {
+    /// Whether other sites can dial this one: open, none, or auto to find out [default: auto]
+    #[arg(long, value_name = "WORD")]
+    inbound: Option<Inbound>,
+    /// Dial other sites through this HTTP proxy: http://[USER:PASSWORD@]HOST:PORT
+    // Text, since clap repeats a value that it cannot parse.
+    #[arg(long, value_name = "URL", env = "GRIDMOOT_PROXY", hide_env_values = true)]
+    proxy: Option<String>,
+    /// Also dial sites in this private network, such as 10.1.0.0/16; may be repeated
+    #[arg(long, value_name = "NETWORK")]
+    private_network: Vec<Subnet>,
+}
+
+impl ReachOptions {
+    /// The proxy's login goes to a file of its own, and the rest into the template.
+    pub async fn apply(
+        &self,
+        dir: &SiteDir,
+        site: &mut Template,
+        listen_is_given: bool,
+        invitation: Option<&Invitation>,
+    ) -> anyhow::Result<()> {
+        site.inbound = self.inbound;
+        if let Some(url) = &self.proxy {
+            let (proxy, login) = Proxy::with_login(url).map_err(anyhow::Error::msg)?;
+            site.proxy = Some(proxy);
+            if let Some(login) = login {
+                let login = Vec::from_iter(percent_encoding::percent_decode_str(login));
+                durable::write(&dir.0.join(PROXY_LOGIN_FILE), &login, 0o600)
+                    .with_context(|| format!("cannot write to {}", dir.0.display()))?;
+            }
+        }
+        // Joining a federation elsewhere says nothing of the network that this machine happens to be on.
+        let mut given =
+            if listen_is_given || invitation.is_none() { ips_of(&site.listen).await } else { Vec::new() };
+        let invited_to =
+            invitation.map(Invitation::terms).transpose()?.into_iter().flat_map(|it| it.addresses);
+        for address in invited_to.filter_map(|address| address.parse().ok()).take(addresses::ADDRESSES_MAX) {
+            given.extend(addresses::resolve(&address, site.proxy.is_some()).await);
+        }
+        let mut networks = private::implied_by(given, &addresses::interfaces());
+        networks.extend(&self.private_network);
+        site.private_networks = networks.into_iter().collect();
+        Ok(())
+    }
+}
+
+async fn ips_of(listen: &Address) -> Vec<IpAddr> {
+    match listen.ip() {
+        Some(any) if any.is_unspecified() => addresses::interface_ips(any.is_ipv6()),
+        _ => addresses::resolve(listen, false).await,
+    }
+}
+
+pub fn describe(site: &Template) -> anyhow::Result<()> {
+    if !site.private_networks.is_empty() {
+        let networks = Vec::from_iter(site.private_networks.iter().map(Subnet::to_string)).join(", ");
+        say!("It may dial sites at private addresses in {networks}: see `private_networks`.");
+    }
+    Ok(())
+}
