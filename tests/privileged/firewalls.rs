@@ -43,9 +43,11 @@ fn route(from: &Site, to: &Site) -> String {
 }
 
 /// East and west, which have the same private address and no setting that says so.
-fn behind_nat<'a>(bed: &'a Bed, insides: &[Machine; 2], setting: &str) -> [Site<'a>; 2] {
-    let sites = [("east", &insides[0]), ("west", &insides[1])]
-        .map(|(name, inside)| inside.put(bed.site(name).slots(1).setting(setting), "10.0.0.2:7410").start());
+fn behind_nat<'a>(bed: &'a Bed, insides: &[Machine; 2], transports: [&str; 2]) -> [Site<'a>; 2] {
+    let sites = [("east", 0), ("west", 1)].map(|(name, side)| {
+        let plan = bed.site(name).slots(1).setting(&format!("transports = '{}'", transports[side]));
+        insides[side].put(plan, "10.0.0.2:7410").start()
+    });
     for site in &sites {
         await_that("it to find out", || site.log().contains("nobody can dial this site"));
     }
@@ -62,7 +64,7 @@ fn two_sites_behind_nat_run_each_other_s_jobs_and_outlast_a_relay() {
         let hub = bed.site(&format!("hub{number}")).slots(0).setting("relay_rate = '1G'");
         network.put(number, hub).start()
     });
-    let [east, west] = behind_nat(&bed, &insides, "");
+    let [east, west] = behind_nat(&bed, &insides, ["quic", "tcp"]);
 
     for (router, from, to) in [(0, &east, &west), (1, &west, &east)] {
         let (checksum, sent_before) = (write_data(from, size), network.bytes_sent(router));
@@ -78,7 +80,7 @@ fn two_sites_behind_nat_run_each_other_s_jobs_and_outlast_a_relay() {
         await_that("another relay", || {
             Some(route(from, to)).is_some_and(|new| new.starts_with("relayed") && new != relayed)
         });
-        eprintln!("{rate:.0} MB/s by {relayed}, and {} after {:.1?}", route(from, to), killed.elapsed());
+        eprintln!("{rate:.0} MB/s {relayed}, and {} after {:.1?}", route(from, to), killed.elapsed());
 
         assert_eq!(output(from, &job), checksum);
         let sent = network.bytes_sent(router) - sent_before;
@@ -97,7 +99,7 @@ fn a_hole_through_two_nats_takes_over_a_transfer_from_the_relay() {
     network.cut(0, 1);
     network.cut(1, 0);
     // Over a real distance QUIC connects first anyway.
-    let [east, west] = behind_nat(&bed, &insides, "transports = 'quic'");
+    let [east, west] = behind_nat(&bed, &insides, ["quic"; 2]);
     let checksum = write_data(&east, SIZE);
     let job = send_data(&east, &west, 10 * MIB);
     assert_eq!(route(&east, &west), "relayed by hub");
@@ -124,10 +126,11 @@ fn two_sites_that_listen_but_cannot_reach_each_other_meet_at_a_relay() {
 
 #[test]
 fn a_site_joins_and_works_through_a_proxy_that_allows_only_port_443() {
-    let (bed, network) = (Bed::default(), Network::of(4));
-    let [at_hub, at_proxy, at_campus, _] = &network.machines[..] else { unreachable!() };
-    for (from, to) in [(0, 2), (2, 0), (3, 2), (2, 3)] {
-        network.cut(from, to);
+    let (bed, network) = (Bed::default(), Network::of(6));
+    let [at_hub, at_proxy, at_campus, ..] = &network.machines[..] else { unreachable!() };
+    for outside in [0, 3, 4, 5] {
+        network.cut(outside, 2);
+        network.cut(2, outside);
     }
     for machine in &network.machines {
         let hosts = if machine.pid() == at_campus.pid() { "" } else { "192.0.2.1 hub.example" };
@@ -138,9 +141,13 @@ fn a_site_joins_and_works_through_a_proxy_that_allows_only_port_443() {
     let _proxy = at_proxy.serve(&format!("tinyproxy -d -c {}", rules.display()));
     await_that("the proxy", || at_proxy.shell(0, "ss -Hltn").ok().contains(":3128"));
 
-    let hub = bed.site("hub").slots(0).setting("addresses = 'hub.example:443'");
-    let hub = at_hub.put(hub, "192.0.2.1:443").start();
-    let other = network.put(3, bed.site("other").slots(1)).start();
+    // Only the hub answers on 443. It is no super-peer of the other site, and has no link to it.
+    let plan = |name, slots| bed.site(name).slots(slots).setting("discovery.link_all_up_to = 0");
+    let hub = at_hub.put(plan("hub", 0).setting("addresses = 'hub.example:443'"), "192.0.2.1:443").start();
+    let _pinned = [(4, "north"), (5, "south")].map(|(number, name)| {
+        network.put(number, plan(name, 0).setting("discovery.super_peer = 'pinned'")).start()
+    });
+    let other = network.put(3, plan("other", 1)).start();
     let join = format!(
         "init --site campus --join {} --proxy http://ada:wrong@192.0.2.2:3128",
         hub.cli("invite").ok()
@@ -148,7 +155,7 @@ fn a_site_joins_and_works_through_a_proxy_that_allows_only_port_443() {
     let refused = at_campus.shell(0, &format!("{0}gridmoot --dir {0}refused {join}", bed.path("").display()));
     refused.complains(&["the proxy 192.0.2.2:3128 answered 40", "USER:PASSWORD"]);
 
-    let campus = bed.site("campus").slots(1).options("--proxy http://ada:open%2Dsesame@192.0.2.2:3128");
+    let campus = plan("campus", 1).options("--proxy http://ada:open%2Dsesame@192.0.2.2:3128");
     let campus = network.put(2, campus.variable("GRIDMOOT_LOG", "debug")).start();
     for (from, to) in [(&campus, &other), (&other, &campus)] {
         let checksum = write_data(from, 4);

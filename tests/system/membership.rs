@@ -100,7 +100,13 @@ async fn a_stranger_is_offered_nothing_but_the_door() {
     tokio::spawn(swarm.for_each(async |_| {}));
 
     control.open_stream(member, StreamProtocol::new("/gridmoot/door/1")).await.unwrap();
-    for protocol in ["/gridmoot/messages/1", "/gridmoot/files/1", "/ipfs/ping/1.0.0"] {
+    for protocol in [
+        "/gridmoot/messages/1",
+        "/gridmoot/files/1",
+        "/gridmoot/relay/1",
+        "/gridmoot/reach/1",
+        "/ipfs/ping/1.0.0",
+    ] {
         let opened = control.open_stream(member, StreamProtocol::new(protocol)).await;
         assert!(matches!(opened, Err(OpenStreamError::UnsupportedProtocol(_))), "{protocol}: {opened:?}");
     }

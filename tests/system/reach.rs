@@ -7,11 +7,28 @@ use std::{
 
 use gridmoot_testbed::{Bed, Ran, Site, await_some, await_that, fresh_address, noise};
 
-/// A hub, and two sites that can only dial it.
+/// A hub, and two sites that can only dial it. They link only when a job needs it, and by QUIC,
+/// whose wide windows are the harder case for a relay.
 fn hidden_pair<'a>(bed: &'a Bed, hub_setting: &str) -> [Site<'a>; 3] {
     let hub = bed.site("hub").slots(0).setting(hub_setting).start();
-    let [east, west] = ["east", "west"].map(|name| bed.site(name).slots(2).options("--inbound none").start());
+    let [east, west] = ["east", "west"].map(|name| {
+        let plan = bed.site(name).slots(2).options("--inbound none");
+        plan.setting("transports = 'quic'\ndiscovery.link_all_up_to = 0").start()
+    });
     [hub, east, west]
+}
+
+#[test]
+fn a_site_that_will_not_be_a_super_peer_relays_nothing() {
+    let bed = Bed::default();
+    let [hub, east, _west] = hidden_pair(&bed, "");
+    east.run("--site west", "true").ok();
+    hub.edit_settings(|text| format!("discovery.super_peer = 'never'\n{text}"));
+    hub.cli("reload").ok();
+    let job = east.submit("--site west", "true");
+    let refusal = "it takes no connections; the relay hub: it relays for nobody";
+    await_that("the refusal", || east.peer("west")["problem"] == refusal);
+    assert_eq!(east.status(&job)["state"], "waiting");
 }
 
 #[test]
@@ -28,9 +45,12 @@ fn a_relay_keeps_to_its_cap_and_a_transfer_holds_up_no_other_job() {
     let bulk = east.submit("--site west --input data", "wc -c <data");
     let moved = || east.status(&bulk)["transfer"]["moved_bytes"].as_u64();
     await_that("the transfer to begin", || moved() > Some(1 << 20));
+    let quick = Instant::now();
     assert_eq!(east.run("--site west", "echo quick").ok(), "quick");
+    let quick = quick.elapsed();
     assert_eq!(east.status(&bulk)["state"], "staging", "the small job waited for the transfer");
     east.wait(&bulk).ok();
+    eprintln!("the transfer took {:.1?}, and a job beside it {quick:.1?}", began.elapsed());
     assert!(began.elapsed() > Duration::from_secs(SIZE as u64 >> 20), "it took {:?}", began.elapsed());
     assert_eq!(east.cli(&format!("logs {bulk}")).ok(), SIZE.to_string());
 }

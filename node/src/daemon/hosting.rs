@@ -27,6 +27,8 @@ use crate::{
 /// A slot is not held longer than this for an origin that cannot deliver. Fragments are kept.
 const STAGE_TRIES: u32 = 6;
 const STAGE_AGAIN_AFTER: Duration = Duration::from_millis(250);
+/// A try that lasts this long has not stalled, so a long transfer outlives any number of lost routes.
+const STAGE_IS_MOVING_AFTER: Duration = Duration::from_secs(60);
 const CLEAN_AGAIN_AFTER: Duration = Duration::from_secs(30);
 const SEAL_LOOK_EVERY: Duration = Duration::from_millis(250);
 const SEAL_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -60,8 +62,10 @@ async fn fetch_inputs(node: &Arc<Node>, assignment: &Assignment) -> anyhow::Resu
     let shelf = node.places.cache_of(assignment.origin, &spec.owner);
     let mut tries = 0;
     loop {
-        tries += 1;
-        match fetch::inputs(node, assignment, &shelf, manifest).await {
+        let began = Instant::now();
+        let fetched = fetch::inputs(node, assignment, &shelf, manifest).await;
+        tries = if began.elapsed() > STAGE_IS_MOVING_AFTER { 1 } else { tries + 1 };
+        match fetched {
             Err(CollectError::Interrupted(_)) if tries < STAGE_TRIES => {
                 sleep(STAGE_AGAIN_AFTER * (1 << tries)).await
             }

@@ -69,9 +69,7 @@ pub async fn serve(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Resul
 }
 
 async fn reach_far_end(node: &Node, asker: SiteId, far: PeerId) -> io::Result<Channel> {
-    if node.settings().discovery.super_peer == Willingness::Never {
-        return Err(io::Error::other("it relays for nobody"));
-    }
+    rate(node)?;
     let unlinked = || io::Error::other("it has no link to that site either");
     let site = transport::site_id(far).ok_or_else(unlinked)?;
     if node.net.way_to(site).is_none() && dials_for(node, asker, site).await {
@@ -102,9 +100,18 @@ async fn pour(
 ) -> io::Result<()> {
     let mut piece = vec![0; PIECE_BYTES];
     while let read @ 1.. = from.read(&mut piece).await? {
-        node.net.cap.take(read, node.settings().relay_rate).await;
+        node.net.cap.take(read, rate(node)?).await;
         to.write_all(&piece[..read]).await?;
         to.flush().await?;
     }
     Ok(())
+}
+
+/// Asked for each piece, so that a reload reaches the circuits that are open.
+fn rate(node: &Node) -> io::Result<u64> {
+    let settings = node.settings();
+    match settings.discovery.super_peer {
+        Willingness::Never => Err(io::Error::other("it relays for nobody")),
+        _ => Ok(settings.relay_rate),
+    }
 }
