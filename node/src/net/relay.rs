@@ -9,12 +9,12 @@ use gridmoot_protocol::{codec::KIB, enveloped, ids::SiteId, outcome::brief, peer
 use libp2p::PeerId;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split},
     time::timeout,
 };
 use yamux::Mode;
 
-use super::{Channel, Net, RELAY, allowance::COSTLY, frames, open, transport, window};
+use super::{Channel, Link, Net, RELAY, allowance::COSTLY, frames, open, transport, window::narrow};
 use crate::daemon::Node;
 
 /// At once: in all, and for one site.
@@ -38,29 +38,31 @@ struct Answer(Result<(), String>);
 enveloped!(Answer, RelayAnswer, version 1, max 4 * KIB);
 
 pub async fn circuit(net: Net, relay: PeerId, far: PeerId) -> io::Result<Channel> {
-    let mut channel = begin(&net, relay, &Request::CarryTo(far.to_bytes())).await?;
+    let (link, mut channel) = begin(&net, relay, &Request::CarryTo(far.to_bytes())).await?;
     let Answer(answer) = frames::read(&mut channel).await?;
-    answer.map(|()| channel).map_err(|refusal| io::Error::other(brief(refusal)))
+    answer.map_err(|refusal| io::Error::other(brief(refusal)))?;
+    narrow(channel, &link, Mode::Client, None).await
 }
 
-async fn begin(net: &Net, peer: PeerId, request: &Request) -> io::Result<Channel> {
-    let link = net.link(peer)?;
-    let mut channel = window::narrow(open(&net.streams, peer, RELAY).await?, &link, Mode::Client).await?;
+async fn begin(net: &Net, peer: PeerId, request: &Request) -> io::Result<(Link, Channel)> {
+    let (link, mut channel) = (net.link(peer)?, open(&net.streams, peer, RELAY).await?);
     frames::write(&mut channel, request).await?;
-    Ok(channel)
+    Ok((link, channel))
 }
 
-pub async fn serve(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Result<()> {
+pub async fn serve(node: Arc<Node>, peer: PeerId, mut near: Channel) -> io::Result<()> {
     let asker = node.net.link(peer)?;
     asker.allowance.spend(COSTLY).await;
-    let mut near = timeout(PATIENCE, window::narrow(channel, &asker, Mode::Server)).await??;
     let Request::CarryTo(far) = timeout(PATIENCE, frames::read(&mut near)).await?? else {
-        return node.net.arrivals.send((peer, near)).await.map_err(|_| io::ErrorKind::BrokenPipe.into());
+        let circuit = timeout(PATIENCE, narrow(near, &asker, Mode::Server, None)).await??;
+        return node.net.arrivals.send((peer, circuit)).await.map_err(|_| io::ErrorKind::BrokenPipe.into());
     };
     let onward =
         reach_far_end(&node, asker.member.id, PeerId::from_bytes(&far).map_err(io::Error::other)?).await;
     frames::write(&mut near, &Answer(onward.as_ref().map(drop).map_err(|why| why.to_string()))).await?;
-    let ((from_near, to_near), (from_far, to_far)) = (tokio::io::split(near), tokio::io::split(onward?));
+    let ((target, far), cap) = (onward?, Some(rate(&node)?));
+    let (from_near, to_near) = split(timeout(PATIENCE, narrow(near, &asker, Mode::Server, cap)).await??);
+    let (from_far, to_far) = split(narrow(far, &target, Mode::Client, cap).await?);
     // A connection has no use for one direction alone.
     tokio::select! {
         ended = pour(&node, from_near, to_far) => ended,
@@ -68,7 +70,7 @@ pub async fn serve(node: Arc<Node>, peer: PeerId, channel: Channel) -> io::Resul
     }
 }
 
-async fn reach_far_end(node: &Node, asker: SiteId, far: PeerId) -> io::Result<Channel> {
+async fn reach_far_end(node: &Node, asker: SiteId, far: PeerId) -> io::Result<(Link, Channel)> {
     rate(node)?;
     let unlinked = || io::Error::other("it has no link to that site either");
     let site = transport::site_id(far).ok_or_else(unlinked)?;

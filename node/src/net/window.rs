@@ -22,9 +22,17 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 /// The client must write first, since that is how the server learns of the stream. It ends with the
 /// link's connection, which the channel itself may not notice.
-pub(super) async fn narrow(channel: Channel, link: &Link, mode: Mode) -> io::Result<Channel> {
+pub(super) async fn narrow(
+    channel: Channel,
+    link: &Link,
+    mode: Mode,
+    read_bytes_a_second: Option<u64>,
+) -> io::Result<Channel> {
+    // The window never shrinks, so one slow round trip must not open it far beyond the reader's pace.
+    let paced = read_bytes_a_second.map_or(usize::MAX, |rate| (rate / 8) as usize);
+    let window = paced.clamp(yamux::DEFAULT_CREDIT as usize, IN_FLIGHT_BYTES_MAX);
     let mut config = Config::default();
-    config.set_max_num_streams(1).set_max_connection_receive_window(Some(IN_FLIGHT_BYTES_MAX));
+    config.set_max_num_streams(1).set_max_connection_receive_window(Some(window));
     let mut connection = Connection::new(channel.compat(), config, mode);
     let stream = match mode {
         Mode::Client => Some(poll_fn(|cx| connection.poll_new_outbound(cx)).await),
