@@ -68,10 +68,16 @@ fn two_sites_behind_nat_run_each_other_s_jobs_and_outlast_a_relay() {
 
     for (router, from, to) in [(0, &east, &west), (1, &west, &east)] {
         let (checksum, sent_before) = (write_data(from, size), network.bytes_sent(router));
-        let job = send_data(from, to, size * MIB / 8);
-        let (began, sent) = (Instant::now(), network.bytes_sent(router));
-        await_that("half", || network.bytes_sent(router) - sent_before > size * MIB / 2);
-        let rate = (network.bytes_sent(router) - sent) as f64 / began.elapsed().as_secs_f64() / 1e6;
+        let job = send_data(from, to, MIB);
+        let began = Instant::now();
+        // In steps, since the full size takes longer than a test waits for any one thing.
+        let await_sent = |mebibytes| {
+            for step in (0..=mebibytes).step_by(16) {
+                await_that("more to be sent", || network.bytes_sent(router) - sent_before > step * MIB);
+            }
+        };
+        await_sent(size / 2);
+        let rate = (size / 2) as f64 / began.elapsed().as_secs_f64();
         let relayed = route(from, to);
         let relay = hubs.iter().find(|hub| relayed == format!("relayed by {}", hub.name)).expect(&relayed);
         relay.kill();
@@ -80,8 +86,9 @@ fn two_sites_behind_nat_run_each_other_s_jobs_and_outlast_a_relay() {
         await_that("another relay", || {
             Some(route(from, to)).is_some_and(|new| new.starts_with("relayed") && new != relayed)
         });
-        eprintln!("{rate:.0} MB/s {relayed}, and {} after {:.1?}", route(from, to), killed.elapsed());
+        eprintln!("{rate:.0} MiB/s {relayed}, and {} after {:.1?}", route(from, to), killed.elapsed());
 
+        await_sent(size);
         assert_eq!(output(from, &job), checksum);
         let sent = network.bytes_sent(router) - sent_before;
         assert!(sent < size * MIB * 13 / 10, "it began again: {sent} bytes were sent");
