@@ -137,6 +137,8 @@ fn a_user_whose_home_is_down_logs_in_submits_elsewhere_and_follows_the_job() {
     bed.await_starts(1);
     let waiting = Ran::begin(&mut laptop.command(&format!("wait {job}")));
     assert!(laptop.cli("jobs").exits(0).stderr.contains("your jobs at north cannot be listed"));
+    assert_eq!(laptop.status(&job[..3])["id"], job);
+    laptop.cli(&format!("cancel {}", &job[..3])).complains(&["north", "type the whole id"]);
     // The only way to west is through south.
     south.site.restart();
     bed.open("gate");

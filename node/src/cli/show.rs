@@ -81,6 +81,7 @@ pub async fn jobs(client: &Client, limit: Option<usize>, which: PageQuery, json:
     }
     if jobs.is_empty() {
         match which.tag {
+            _ if !failures.is_empty() => {}
             Some(tags) => say!("None of your jobs is tagged {tags}"),
             None => say!("No jobs yet. Try: gridmoot run -- hostname"),
         }

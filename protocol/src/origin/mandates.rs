@@ -1,12 +1,16 @@
 //! The jobs of other sites' users, which start only for as long as their owner's login backs them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::Origin;
 use crate::{
     charter::Charter,
     ids::JobId,
     login::{Pass, Refusal},
+    spec::Spec,
     step::Step,
     time::{Moment, Now},
 };
@@ -16,36 +20,57 @@ const JUDGE_EVERY: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub(super) struct Mandates {
-    pub passes: BTreeMap<JobId, Pass>,
+    passes: BTreeMap<JobId, Pass>,
+    unjudged: BTreeSet<JobId>,
     void: BTreeMap<JobId, Refusal>,
-    judge_at: Moment,
+    judge_all_at: Moment,
+}
+
+impl Mandates {
+    pub fn admit(&mut self, job: JobId, spec: &Spec) {
+        if let Some(mandate) = &spec.mandate {
+            self.passes.insert(job, mandate.pass.clone());
+            self.unjudged.insert(job);
+        }
+    }
+
+    pub fn remove(&mut self, job: JobId) {
+        self.passes.remove(&job);
+        self.unjudged.remove(&job);
+        self.void.remove(&job);
+    }
+
+    fn judge(&mut self, charter: &Charter, now: Now) {
+        if self.judge_all_at <= now.moment {
+            self.judge_all_at = now.moment + JUDGE_EVERY;
+            self.unjudged.extend(self.passes.keys());
+            self.void.clear();
+        }
+        // Many jobs share a pass, and its signatures are checked once.
+        let mut verdicts = BTreeMap::new();
+        for job in std::mem::take(&mut self.unjudged) {
+            let pass = &self.passes[&job];
+            let verdict = verdicts.entry(pass.digest()).or_insert_with(|| pass.backs_jobs(charter, now.wall));
+            self.void.extend(verdict.clone().err().map(|refusal| (job, refusal)));
+        }
+    }
 }
 
 impl Origin {
     pub(crate) fn doubt_mandates(&mut self) {
-        self.mandates.judge_at = Moment::default();
+        self.mandates.judge_all_at = Moment::default();
     }
 
     /// What no host would take is cancelled, also when it comes back unstarted. What has started runs on.
     pub(crate) fn review_mandates(&mut self, charter: &Charter, now: Now, step: &mut Step) {
-        let Mandates { passes, void, judge_at } = &mut self.mandates;
-        if *judge_at <= now.moment {
-            *judge_at = now.moment + JUDGE_EVERY;
-            // Many jobs share a pass, and its signatures are checked once.
-            let mut verdicts = BTreeMap::new();
-            let judge = |(job, pass): (&JobId, &Pass)| {
-                let verdict =
-                    verdicts.entry(pass.digest()).or_insert_with(|| pass.backs_jobs(charter, now.wall));
-                Some((*job, verdict.clone().err()?))
-            };
-            *void = passes.iter().filter_map(judge).collect();
-        }
-        void.retain(|job, _| passes.contains_key(job));
+        self.mandates.judge(charter, now);
         let waits = |(id, _): &(&JobId, &Refusal)| {
             let record = &self.jobs[id].record;
             !record.waiting.is_empty() && !record.is_recalling()
         };
-        for (id, why) in Vec::from_iter(void.iter().filter(waits).map(|(id, why)| (*id, why.to_string()))) {
+        for (id, why) in
+            Vec::from_iter(self.mandates.void.iter().filter(waits).map(|(id, why)| (*id, why.to_string())))
+        {
             let job = self.jobs.get_mut(&id).expect("a pass goes with its job");
             job.record.remark(format!("no more of it starts, because {why}"));
             let waiting = job.record.waiting.clone();

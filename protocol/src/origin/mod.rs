@@ -200,7 +200,7 @@ impl Origin {
         if record.gate == Gate::Shut {
             self.gates.shut(record.id, &submitted.workflow);
         }
-        self.mandates.passes.extend(spec.mandate.as_ref().map(|mandate| (record.id, mandate.pass.clone())));
+        self.mandates.admit(record.id, spec);
         self.watches.extend(record.tracking.as_ref().map(|_| (record.id, Watch::new(spec))));
         self.jobs.insert(record.id, Job::new(record, submitted, spec, self.demand.open(spec)));
     }
@@ -418,7 +418,7 @@ impl Origin {
             self.demand.close(job.shape);
             self.jobs.remove(&id);
             self.watches.remove(&id);
-            self.mandates.passes.remove(&id);
+            self.mandates.remove(id);
             self.gates.remove(id);
             self.gates.stir_children(id);
         }

@@ -11,7 +11,7 @@ use gridmoot_protocol::{
     ids::{AttemptId, JobId},
     index_set::IndexSet,
     origin::{Element, Gate, JobRecord, Phase, Placed},
-    record::{Batch, Records, Table},
+    record::{Batch, Key, Records, Table},
     resources::CPUS,
     step::{Assignment, Event},
 };
@@ -160,7 +160,7 @@ impl World {
                 "the lending cap of site {site} is broken by {attempt}"
             );
             assert!(cpus(|_| true) <= node.plan.cpus, "site {site} is overfilled by {attempt}");
-            let owner = |other: &Assignment| (other.origin, self.audit.jobs[&other.attempt.job].plan.user);
+            let owner = |other: &Assignment| other.spec.peek().expect("it was encoded").owner;
             let mut sharing = node
                 .cluster
                 .running()
@@ -181,6 +181,9 @@ impl World {
 
     /// Applies a site's write, and checks each job that it touched.
     pub(crate) fn write(&mut self, site: usize, batch: Batch) {
+        let is_new = |key: &Key| key.0[0] == Table::Hosted as u8 && !self.nodes[site].disk.contains_key(key);
+        let admitted = batch.0.iter().filter(|(key, _)| is_new(key)).filter_map(|(_, value)| value.clone());
+        self.check_admissions(site, admitted.collect());
         let mut touched = Vec::new();
         for (key, value) in batch.0 {
             let of_job = [Table::Specs, Table::LiveJobs, Table::FinishedJobs, Table::Placed, Table::Elements];

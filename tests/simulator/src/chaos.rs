@@ -10,7 +10,7 @@ use gridmoot_protocol::{
     step::{Event, OriginEvent},
 };
 
-use crate::{JobPlan, SitePlan, World, world::trace};
+use crate::{JobPlan, SitePlan, World, visitors::VISITOR, world::trace};
 
 const CHAOS_MILLIS: u64 = 45_000;
 const SETTLE_WITHIN: Duration = Duration::from_secs(1800);
@@ -31,7 +31,7 @@ pub struct Faults {
 
 type Mishap = (&'static str, fn(&mut World, usize));
 
-const MISHAPS: [Mishap; 12] = [
+const MISHAPS: [Mishap; 13] = [
     ("partitions", |world, site| {
         let (other, both_ways) = (world.any_site(), world.rng.bool());
         if other != site {
@@ -84,6 +84,7 @@ const MISHAPS: [Mishap; 12] = [
         let broker = world.rng.bool().then_some(broker);
         world.place_by(site, strategy, broker);
     }),
+    ("revocations of a visitor", |world, _| world.revoke_visitor()),
     ("scripts that run in place", World::submit_in_place),
     ("restores from a backup", |world, site| {
         world.back_up(site);
@@ -161,15 +162,17 @@ impl World {
     /// A job that at least one site can run.
     fn submit_any(&mut self) {
         let (origin, cpus) = (self.any_site(), self.rng.u64(1..=2));
+        let user = if self.rng.u8(..5) == 0 { VISITOR } else { USERS[self.rng.usize(..USERS.len())] };
         let mut only_at: Vec<usize> = (0..self.nodes.len()).filter(|_| self.rng.bool()).collect();
         let can_run = |site: &usize| {
             let plan = self.nodes[*site].plan;
-            plan.cpus * if *site == origin { 100 } else { u64::from(plan.lend_percent) } / 100 >= cpus
+            plan.cpus * if *site == origin && user != VISITOR { 100 } else { u64::from(plan.lend_percent) }
+                / 100
+                >= cpus
         };
         if !only_at.iter().any(can_run) {
             only_at.clear();
         }
-        let user = USERS[self.rng.usize(..USERS.len())];
         let plan = JobPlan {
             user,
             workflow: self.any_workflow(origin, user),

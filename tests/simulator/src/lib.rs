@@ -8,6 +8,7 @@ mod batch;
 mod chaos;
 mod node;
 mod tracked;
+mod visitors;
 mod workflows;
 mod world;
 

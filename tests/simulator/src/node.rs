@@ -21,7 +21,8 @@ use gridmoot_protocol::{
 use crate::{
     SitePlan, World,
     batch::Cluster,
-    world::{FEDERATION, trace},
+    visitors::{FEDERATION, Revocations},
+    world::trace,
 };
 
 pub(crate) type Disk = BTreeMap<Key, Vec<u8>>;
@@ -35,6 +36,7 @@ pub(crate) struct Node {
     pub disk_full: bool,
     backup: Option<Disk>,
     pub restores: u32,
+    pub revocations: Revocations,
     pub process: Option<Process>,
     pub cluster: Cluster,
     /// Its last advert.
@@ -65,6 +67,7 @@ impl Node {
             disk_full: false,
             backup: None,
             restores: 0,
+            revocations: Revocations::default(),
             process: None,
             cluster: Cluster::default(),
             advertised: None,
@@ -136,7 +139,7 @@ impl World {
         }
         trace!(self, "{site} starts");
         let (boot, now, node) = (self.rng.u64(..), self.now(site), &mut self.nodes[site]);
-        let machine = Site::restore(node.member.clone(), FEDERATION, node.policies(), boot, &node.disk, now);
+        let machine = Site::restore(node.member.clone(), *FEDERATION, node.policies(), boot, &node.disk, now);
         node.process = Some(Process {
             site: machine.expect("the store opens"),
             boot,
@@ -146,6 +149,7 @@ impl World {
             to_acknowledge: Vec::new(),
         });
         self.tell(site, Event::Placement(self.nodes[site].placement.clone()));
+        self.tell_charter(site);
         self.survey(site);
         self.tick(site, 0);
         for other in (0..self.nodes.len()).filter(|other| *other != site) {

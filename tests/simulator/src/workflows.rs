@@ -10,7 +10,11 @@ use gridmoot_protocol::{
     workflow::{Condition, Dependency, Workflow},
 };
 
-use crate::{World, audit::Job, world::FEDERATION};
+use crate::{
+    World,
+    audit::Job,
+    visitors::{FEDERATION, VISITOR},
+};
 
 impl World {
     pub(crate) fn any_workflow(&mut self, origin: usize, user: &str) -> Workflow {
@@ -20,9 +24,9 @@ impl World {
             if job.origin == origin && job.plan.user == user && job.acknowledged && self.rng.bool() {
                 let condition = Condition::ALL[self.rng.usize(..Condition::ALL.len())];
                 workflow.after.insert(Dependency { parent, condition });
-                workflow
-                    .inputs_from
-                    .extend((condition == Condition::Ok && self.rng.bool()).then_some(parent));
+                workflow.inputs_from.extend(
+                    (condition == Condition::Ok && user != VISITOR && self.rng.bool()).then_some(parent),
+                );
             }
         }
         workflow
@@ -37,7 +41,7 @@ impl World {
             } else if world.faults.failing_jobs && world.chance(0.1) {
                 Err(CollectError::Damaged("an input is missing".to_owned()))
             } else {
-                Ok(world.nodes[site].key.sign(FEDERATION, &spec).expect("it is small"))
+                Ok(world.nodes[site].key.sign(*FEDERATION, &spec).expect("it is small"))
             };
             world.tell(site, Event::Origin(OriginEvent::Inherited { job, outcome }));
         });

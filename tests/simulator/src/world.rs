@@ -8,7 +8,7 @@ use std::{
 
 use gridmoot_protocol::{
     codec,
-    ids::{FederationId, JobId, SiteId, User},
+    ids::{JobId, SiteId, User},
     message::Message,
     origin::{Destination, JobView, Submission, Submitted},
     record::{Records, Table},
@@ -23,9 +23,8 @@ use crate::{
     audit::{Audit, Totals},
     node::Node,
     tracked::Course,
+    visitors::{FEDERATION, VISITOR},
 };
-
-pub(crate) const FEDERATION: FederationId = FederationId([7; 32]);
 
 #[derive(Clone, Copy, Debug)]
 pub struct SitePlan {
@@ -65,6 +64,8 @@ pub struct World {
     pub(crate) cut: BTreeSet<(usize, usize)>,
     pub(crate) audit: Audit,
     pub(crate) tracked: BTreeMap<JobId, Vec<Course>>,
+    /// How often the visitor's logins have been revoked.
+    pub(crate) revocations: u64,
     agenda: BTreeMap<(Duration, u64), Happening>,
     happenings: u64,
 }
@@ -89,6 +90,7 @@ impl World {
             cut: BTreeSet::new(),
             audit: Audit::default(),
             tracked: BTreeMap::new(),
+            revocations: 0,
             agenda: BTreeMap::new(),
             happenings: 0,
         };
@@ -203,10 +205,11 @@ impl World {
             hops: 0,
             mandate: None,
         };
+        let spec = if plan.user == VISITOR { self.sign_as_visitor(origin, spec) } else { spec };
         let destination =
             Destination { directory: "/".to_owned(), account: self.rng.bool().then_some(0), umask: 0 };
         let record = Submitted {
-            spec: node.key.sign(FEDERATION, &spec).expect("it is small"),
+            spec: node.key.sign(*FEDERATION, &spec).expect("it is small"),
             destination: Some(destination),
             workflow: plan.workflow.clone(),
             own_inputs: None,

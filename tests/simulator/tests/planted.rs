@@ -11,7 +11,14 @@ struct Bug {
     caught_as: &'static [&'static str],
 }
 
-const BUGS: [Bug; 11] = [
+const BUGS: [Bug; 12] = [
+    Bug {
+        name: "a host takes the origin's word for a visitor",
+        file: "protocol/src/host/admission.rs",
+        right: "if spec.owner.site == from.name {",
+        wrong: "if spec.owner.site == from.name || from.id != self.me.id {",
+        caught_as: &["a revoked visitor"],
+    },
     Bug {
         name: "a child does not wait for its parents",
         file: "protocol/src/origin/gates.rs",

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
-use gridmoot_protocol::ids::{JobId, SiteName};
+use gridmoot_protocol::ids::SiteName;
 use reqwest::StatusCode;
 
 use super::{Roamer, lines};
@@ -16,6 +16,9 @@ use crate::{
     cli::client::{Client, NodeAway, follow_pages, refusal},
     lock,
 };
+
+/// Two jobs of one user do not share this much of an id, so the first that is found is the one.
+const TELLING_LETTERS: usize = 8;
 
 /// Each job's origin, by its id and by what the user typed for it.
 #[derive(Default)]
@@ -71,7 +74,7 @@ impl Roamer {
         Ok(answers)
     }
 
-    pub(super) async fn origin_of(&self, job: &str) -> anyhow::Result<SiteName> {
+    pub(super) async fn origin_of(&self, job: &str, is_only_read: bool) -> anyhow::Result<SiteName> {
         if let Some(origin) = lock(&self.whereabouts.0).get(job) {
             return Ok(origin.clone());
         }
@@ -83,9 +86,9 @@ impl Roamer {
                 _ => Err(refusal(response).await),
             }
         };
-        let is_whole = job.parse::<JobId>().is_ok();
+        let is_telling = job.trim().len() >= TELLING_LETTERS;
         let (mut found, mut failures, mut searched) = (Vec::new(), Vec::new(), Vec::new());
-        for (site, answer) in self.ask_origins(look, |id| is_whole && id.is_some()).await? {
+        for (site, answer) in self.ask_origins(look, |id| is_telling && id.is_some()).await? {
             match answer {
                 Ok(Some(id)) => found.push((id, site)),
                 Ok(None) => searched.push(site.to_string()),
@@ -97,8 +100,8 @@ impl Roamer {
             ([(one, _), (other, _), ..], _) => {
                 bail!("{job:?} begins both {one} and {other}: type more of the id")
             }
-            // With part of an id, the job that is meant may be one at the site that did not answer.
-            ([(id, _)], Some(error)) if !is_whole => {
+            // The job that is meant may be one at the site that did not answer.
+            ([(id, _)], Some(error)) if !is_telling && !is_only_read => {
                 Err(anyhow!("{error:#}. If you mean {id}, type the whole id"))
             }
             ([(id, origin)], _) => {

@@ -47,7 +47,9 @@ impl Roamer {
         let request = request.build()?;
         let path = Vec::from_iter(request.url().path().split('/').skip(2));
         let site = match path.as_slice() {
-            ["jobs", job, ..] if *job != "check" => self.origin_of(job).await?,
+            ["jobs", job, ..] if *job != "check" => {
+                self.origin_of(job, request.method() == Method::GET).await?
+            }
             ["tokens"] => self.lines.home().clone(),
             ["sites" | "glue"] if self.lines.at.is_none() => {
                 self.lines.any_member().await?.identity.site.clone()
