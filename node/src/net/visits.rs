@@ -27,7 +27,11 @@ pub fn accept_tunnels<F>(node: &Node, serve: impl Fn(Channel) -> F + Send + Sync
 where
     F: Future<Output = io::Result<()>> + Send,
 {
-    accept(&node.net.streams, TUNNEL, TUNNELS_MAX, move |_, channel| serve(channel));
+    let net = node.net.clone();
+    accept(&node.net.streams, TUNNEL, TUNNELS_MAX, move |peer, channel| {
+        let (net, conversation) = (net.clone(), serve(channel));
+        async move { net.while_connected(net.link(peer)?.member.id, conversation).await? }
+    });
 }
 
 /// Returns once `home` has it on disk.
