@@ -3,6 +3,7 @@
 mod accounts;
 mod chaos;
 mod conformance;
+mod crowd;
 mod disks;
 mod firewalls;
 mod gridengine;

@@ -100,7 +100,7 @@ impl Origin {
     }
 
     /// The lanes that a site says are free, and its CPUs, if it could run this shape at all.
-    fn room_at(&self, shape: &Shape, peer: &Peer, now: Moment) -> Option<(u64, u64)> {
+    pub(super) fn room_at(&self, shape: &Shape, peer: &Peer, now: Moment) -> Option<(u64, u64)> {
         if !peer.reachable || !shape.may_go_to(peer.member.id, now) {
             return None;
         }

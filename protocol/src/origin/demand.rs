@@ -153,11 +153,11 @@ impl Demand {
     }
 
     /// Leaves out the shapes that every host has answered, until those answers are old.
-    pub fn review_due(&mut self, now: Moment) {
+    pub fn review_due(&mut self, seeks: bool, now: Moment) {
         self.review_where(|shape| {
             let is_settled =
                 shape.is_asking() && shape.hosts.values().all(|dealings| dealings.is_settled(now));
-            !is_settled || shape.has_news || shape.consulted.is_some()
+            !is_settled || shape.has_news || shape.consulted.is_some() || (seeks && shape.seek_at <= now)
         });
     }
 

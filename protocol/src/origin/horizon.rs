@@ -14,6 +14,7 @@ use crate::{
 
 /// A shape that goes on waiting is searched for less and less often, between these bounds.
 const SEEK_AGAIN_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
+const KNOWN_HOSTS_HAVE: Duration = Duration::from_secs(1);
 
 /// The hosts that a job could use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,13 @@ impl Origin {
         let Some((since, _)) = shape.oldest().filter(|_| !self.sees_all && shape.seek_at <= now) else {
             return;
         };
+        let has_room = |peer: &Peer| self.room_at(shape, peer, now).is_some_and(|(lanes, _)| lanes > 0);
+        // The sites in view are tried first, since they are mostly linked already.
+        if now.since(since) < KNOWN_HOSTS_HAVE
+            && self.described().any(|it| it.member.id != self.me && has_room(it))
+        {
+            return;
+        }
         let wish = self.wish(&shape.needs, &shape.permitted, now);
         step.effects.extend(wish.map(|wish| Effect::Seek(id, wish.into())));
         let [least, most] = SEEK_AGAIN_AFTER;

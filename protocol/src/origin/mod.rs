@@ -298,7 +298,7 @@ impl Origin {
                 );
             }
         }
-        self.demand.review_due(now.moment);
+        self.demand.review_due(!self.sees_all, now.moment);
     }
 
     pub(crate) fn linked(&mut self, host: SiteId, now: Now, step: &mut Step) {

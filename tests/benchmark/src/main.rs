@@ -3,6 +3,7 @@
 
 mod agreement;
 mod contenders;
+mod crowd;
 mod onto_slurm;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -40,6 +41,11 @@ struct Options {
 enum Other {
     /// Run a slice of a workload on real nodes and real Slurm, beside the simulator's replay of it
     Agreement(agreement::Options),
+    /// Start many real nodes, and then kill the founder and every super-peer; needs no root
+    Crowd {
+        #[arg(default_value_t = 200)]
+        sites: usize,
+    },
 }
 
 struct Measure {
@@ -55,8 +61,10 @@ const MEASURES: [Measure; 2] = [
 
 fn main() {
     let options = Options::parse();
-    if let Some(Other::Agreement(options)) = &options.instead {
-        return agreement::compare(options);
+    match &options.instead {
+        Some(Other::Agreement(options)) => return agreement::compare(options),
+        Some(Other::Crowd { sites }) => return crowd::run(*sites),
+        None => {}
     }
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN).set_header([

@@ -3,6 +3,7 @@
 pub mod accounts;
 mod bed;
 pub mod cluster;
+pub mod crowd;
 pub mod machine;
 mod ran;
 mod site;
