@@ -1,6 +1,6 @@
 //! How the roster spreads: news is pushed along links, and neighbours compare sums to mend what was lost.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use gridmoot_protocol::{
     charter::Decree,
@@ -18,6 +18,10 @@ use crate::{
     note::{Note, paged},
     roster::{Forgery, News, Roster},
 };
+
+/// Every member hears of each new card, and two running copies of one site would outbid each other for ever.
+const CARD_EVERY: Duration = Duration::from_secs(5);
+const CARD_BURST: Duration = Duration::from_secs(60);
 
 pub fn stored_roster<R: Records>(founding: Founding, records: &R) -> Result<Roster, R::Error> {
     let mut roster = Roster::new(founding);
@@ -87,7 +91,8 @@ impl Overlay {
         let known = self.roster.get(self.me).and_then(|entry| entry.contact.as_ref());
         self.contact.super_peer = self.peering.super_peer;
         self.contact.number = known.map_or(0, |known| known.number);
-        if known != Some(&self.contact) {
+        if known != Some(&self.contact) && self.card_at.since(now) < CARD_BURST {
+            self.card_at = self.card_at.max(now) + CARD_EVERY;
             let contact = Contact { number: self.contact.number.saturating_add(1), ..self.contact.clone() };
             let contact = self.credentials.key.sign(self.roster.charter().federation(), &contact);
             let certificate = self.credentials.certificate.clone();

@@ -98,6 +98,7 @@ pub struct Overlay {
     roster: Arc<Roster>,
     /// What this site's card should say.
     contact: Contact,
+    card_at: Moment,
     /// To be passed on, each with the site that it came from.
     rumours: Vec<(SiteId, Fact)>,
     directory: Directory,
@@ -142,6 +143,7 @@ impl Overlay {
             peering,
             roster,
             contact,
+            card_at: Moment::default(),
             rumours: Vec::new(),
             directory: Directory::default(),
             advertiser: Advertiser::default(),

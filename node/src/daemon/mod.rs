@@ -5,6 +5,8 @@ pub mod disk;
 mod effects;
 mod engine;
 pub mod export;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod homecoming;
 mod hosting;
 mod inheriting;
@@ -99,6 +101,8 @@ impl Node {
 
 /// Runs the site until it is signalled. Stopping is no different from crashing: jobs run on.
 pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
+    #[cfg(target_env = "gnu")]
+    heap::keep_small();
     let (settings, identity) = dir.load()?;
     let _only_node = dir.lock()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
