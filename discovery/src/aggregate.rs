@@ -20,6 +20,9 @@ const BUCKETS_BYTES_MAX: usize = 512 * KIB;
 
 type Category = u16;
 
+/// Of shares whose batch system has not yet said what machines it has.
+const UNKNOWN: Category = CATEGORIES_MAX as Category;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aggregate {
     buckets: BTreeMap<Category, Bucket>,
@@ -79,7 +82,11 @@ impl Aggregate {
     pub fn of(profiles: &[(Profile, bool)], form: Form) -> Self {
         let mut aggregate = Self::default();
         for (profile, _) in profiles {
-            aggregate.buckets.entry(category(profile, form)).or_default().add(profile);
+            if profile.share.is_some_and(|it| it.environments.is_empty() && it.health != Health::Open) {
+                aggregate.buckets.entry(UNKNOWN).or_default();
+            } else {
+                aggregate.buckets.entry(category(profile, form)).or_default().add(profile);
+            }
         }
         if codec::fingerprint(&aggregate.buckets).len() > BUCKETS_BYTES_MAX {
             aggregate.buckets.values_mut().for_each(|bucket| *bucket = Bucket::default());
@@ -148,6 +155,11 @@ impl Aggregate {
                 filter::words_of(name, value).iter().all(|word| bucket.words.contains(&hash(&(name, word))))
             }
         }
+    }
+
+    /// Whether it is no larger than [`Self::of`] makes them.
+    pub fn is_within_limits(&self) -> bool {
+        codec::fingerprint(self).len() <= BUCKETS_BYTES_MAX + 2 * SOFTWARE_BYTES_MAX
     }
 
     pub fn changes_to(&self, next: &Self) -> Changes {
@@ -220,9 +232,7 @@ fn differences<T: Clone + PartialEq>(
 }
 
 fn amend<T>(map: &mut BTreeMap<Category, T>, changes: BTreeMap<Category, Option<T>>) {
-    for (category, value) in
-        changes.into_iter().filter(|(category, _)| usize::from(*category) < CATEGORIES_MAX)
-    {
+    for (category, value) in changes.into_iter().filter(|(category, _)| *category <= UNKNOWN) {
         match value {
             Some(value) => map.insert(category, value),
             None => map.remove(&category),

@@ -22,7 +22,7 @@ use crate::{
 
 const PAGE_ITEMS_MAX: usize = 1024;
 const PAGE_BYTES: usize = MIB;
-pub const SUPER_PEERS_MAX: usize = 2048;
+pub const SUPER_PEERS_MAX: usize = 1024;
 /// How many links a query may cross between two super-peers.
 pub const HOPS_MAX: u8 = 3;
 

@@ -122,7 +122,7 @@ impl Overlay {
     pub fn is_reachable(&self, site: SiteId, now: Moment) -> bool {
         let answers = match self.links.answering(site, now) {
             Answering::Yes => true,
-            Answering::Perhaps => !self.sees_all && !self.has_lapsed(site),
+            Answering::Perhaps => !self.sees_all && !self.has_lapsed(site, now),
             Answering::No => false,
         };
         answers && self.directory.get(site).is_some_and(|listing| now < listing.expires)

@@ -81,14 +81,7 @@ impl Overlay {
             .filter_map(|(site, fellow)| Some((fellow.aggregate.promise(&filters, &each)?, *site)));
         let mut unasked = Vec::from_iter(promising);
         unasked.sort_by_key(|(promise, site)| (*promise, election::lot(*site, search)));
-        let is_heard = |cell| {
-            self.contenders(cell, now).iter().all(|site| self.answering(*site, now) != Answering::Perhaps)
-        };
-        let end = if service.is_settled(now) && (0..self.roster.cells()).all(is_heard) {
-            End::Whole
-        } else {
-            End::Partial
-        };
+        let end = if service.is_settled(now) && self.is_in_touch(now) { End::Whole } else { End::Partial };
         let findings = self.own_findings(&question, search, now);
         let (awaited, found) = Default::default();
         self.routing.led.insert(
@@ -97,6 +90,14 @@ impl Overlay {
         );
         self.gather(search, findings);
         self.advance(search, now);
+    }
+
+    /// Where most candidates are silent, it is more likely this site that is cut off.
+    fn is_in_touch(&self, now: Moment) -> bool {
+        let contenders = (0..self.roster.cells()).flat_map(|cell| self.contenders(cell, now));
+        let answers = Vec::from_iter(contenders.map(|site| self.answering(*site, now)));
+        let silent = answers.iter().filter(|answer| **answer == Answering::No).count();
+        !answers.contains(&Answering::Perhaps) && 2 * silent <= answers.len()
     }
 
     /// What an aggregate must allow, and what one lane takes.
@@ -265,7 +266,9 @@ impl Overlay {
 impl Led {
     /// A search for hosts stops once it has one with room, so its cost does not grow with the federation.
     fn next_round(&mut self) -> Vec<SiteId> {
-        let best = self.found.values().filter(|finding| finding.is_up()).map(|finding| finding.promise).max();
+        // One that is down, or takes no jobs just now, is no reason to stop.
+        let usable = self.found.values().filter(|it| it.is_up() && it.promise != Promise::default());
+        let best = usable.map(|finding| finding.promise).max();
         let may_be_room = self.unasked.last().is_some_and(|(promise, _)| promise.room > 0);
         self.round = match (&*self.question, best) {
             (Question::Sites(_), _) => self.unasked.len(),
@@ -285,12 +288,12 @@ fn is_sound(question: &Question) -> bool {
 }
 
 fn promise_for(wish: &Wish, site: SiteId, shares: &[Share]) -> Option<Promise> {
-    let fitting = share::fitting(shares.iter().filter(|_| wish.permitted.allows(site)), &wish.needs, true);
-    let promise = |(share, grant): (&Share, Quantities)| match share.health {
-        Health::Open => Promise::new(share.free.holds(&grant), share.total().get(CPUS)),
-        _ => Promise::default(),
-    };
-    fitting.into_iter().map(promise).max()
+    shares.iter().find(|share| wish.permitted.allows(site) && share.may_fit(&wish.needs, true).is_ok())?;
+    let open = share::fitting(shares, &wish.needs, true)
+        .into_iter()
+        .filter(|(share, _)| share.health == Health::Open);
+    let promises = open.map(|(share, grant)| Promise::new(share.free.holds(&grant), share.total().get(CPUS)));
+    Some(promises.max().unwrap_or_default())
 }
 
 /// Equals are drawn by lot, so that origins do not all pile onto the same hosts.

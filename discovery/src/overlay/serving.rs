@@ -117,8 +117,12 @@ impl Overlay {
         self.service.as_ref().is_some_and(|service| service.wards.contains_key(&site))
     }
 
-    pub(super) fn has_lapsed(&self, site: SiteId) -> bool {
-        self.service.as_ref().and_then(|service| *service.wards.get(&site)?).is_some()
+    /// Whether a ward has vanished while its last advert still lives. One that is live later on is a new one.
+    pub(super) fn has_lapsed(&self, site: SiteId, now: Moment) -> bool {
+        self.service
+            .as_ref()
+            .and_then(|service| *service.wards.get(&site)?)
+            .is_some_and(|gone| now.since(gone) < LIFETIME)
     }
 
     pub(super) fn note_ward(&mut self, site: SiteId, change: Change) {
@@ -211,6 +215,7 @@ impl Overlay {
     pub(super) fn take_summary(&mut self, from: SiteId, summary: Summary, now: Moment) {
         let Summary { of, sequence, hops, life_left, aggregate } = summary;
         let is_usable = of != self.me && hops < HOPS_MAX && self.roster.member(of).is_some();
+        let is_usable = is_usable && self.links.theirs(from).serves && aggregate.is_within_limits();
         let Some(service) = self.service.as_mut().filter(|_| is_usable) else { return };
         match service.fellows.get(&of) {
             Some(known) if from != of && (known.via == of || known.sequence >= sequence) => return,
@@ -235,6 +240,9 @@ impl Overlay {
         {
             Arc::make_mut(&mut fellow.aggregate).apply(Arc::unwrap_or_clone(changes));
             (fellow.sequence, fellow.expires) = (to, now + LIFETIME);
+            if !fellow.aggregate.is_within_limits() {
+                self.lose_fellow(from, now);
+            }
         } else {
             self.send_holdings(from);
         }

@@ -12,7 +12,7 @@ use gridmoot_protocol::{
     peering::Form,
     requirements::Requirements,
     resources::{CPUS, GPUS, MEMORY, Quantities, Resources},
-    share::{Environment, Share},
+    share::{Environment, Health, Share},
     spec::{Layout, Needs},
 };
 
@@ -58,6 +58,7 @@ fn any_share(rng: &mut Rng) -> Share {
     };
     share.environments = (0..rng.u8(..3)).map(|_| environment(rng)).collect();
     (share.spans_machines, share.max_seconds) = (rng.bool(), pick(rng, &[None, Some(100)]));
+    share.health = if rng.u8(..8) == 0 { Health::Stale(String::new()) } else { Health::Open };
     share.provides.hardware = hardware(rng);
     let software = Catalogue::of([pick(rng, &["gcc/12.2", "gromacs/2023"])]);
     share.provides.software = Arc::new(software.within(pick(rng, &[4, 99, 99, 99, 99])));
@@ -114,7 +115,7 @@ fn an_aggregate_hides_no_share_that_fits_a_job_or_a_filter() {
         let aggregates = FORMS.map(|form| Aggregate::of(&profiles, form));
         for _ in 0..30 {
             let (needs, filter) = (any_needs(rng), any_filter(rng));
-            let fit = shares.iter().any(|share| share.fit(&needs, true).is_ok());
+            let fit = shares.iter().any(|share| share.may_fit(&needs, true).is_ok());
             let matches = profiles.iter().any(|(profile, _)| filter.matches(profile));
             for aggregate in &aggregates {
                 let listed = aggregate.promise(&needs.necessities(), &needs.resources.quantities).is_some();

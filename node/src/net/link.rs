@@ -8,7 +8,7 @@ use libp2p::PeerId;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +19,7 @@ use crate::{daemon::Node, lock};
 
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
 const REOPEN_AFTER: Duration = Duration::from_millis(50);
+const REOPEN_AFTER_MAX: Duration = Duration::from_secs(5);
 const WRITE_BYTES_AT_ONCE: usize = 256 << 10;
 
 /// Keeps a link to one member up, for as long as it is connected.
@@ -29,8 +30,9 @@ pub async fn keep(
     mut connection: watch::Receiver<Option<Connection>>,
     mut outbox: mpsc::Receiver<Parcel>,
 ) {
+    let mut pause = REOPEN_AFTER;
     while connection.wait_for(Option::is_some).await.is_ok() {
-        let mut linked = false;
+        let (mut linked, began) = (false, Instant::now());
         let outcome = tokio::select! {
             outcome = carry(&node, &member, peer, &mut outbox, &mut linked) => outcome,
             _ = connection.changed() => Ok(()),
@@ -56,7 +58,12 @@ pub async fn keep(
             }
             Err(error) => {
                 tracing::debug!(site = %member.name, "the link failed: {error}");
-                sleep(REOPEN_AFTER).await;
+                pause = if began.elapsed() > REOPEN_AFTER_MAX {
+                    REOPEN_AFTER
+                } else {
+                    (pause * 2).min(REOPEN_AFTER_MAX)
+                };
+                let _ = timeout(pause, connection.changed()).await;
             }
         }
     }

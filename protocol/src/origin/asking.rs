@@ -85,7 +85,7 @@ impl Origin {
         }
     }
 
-    fn is_paused(&self, shape: &Shape, host: SiteId, now: Moment) -> bool {
+    pub(super) fn is_paused(&self, shape: &Shape, host: SiteId, now: Moment) -> bool {
         self.experience.pause(&shape.needs.owner, host, now).is_some()
     }
 

@@ -15,6 +15,7 @@ use crate::{
 /// A shape that goes on waiting is searched for less and less often, between these bounds.
 const SEEK_AGAIN_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
 const KNOWN_HOSTS_HAVE: Duration = Duration::from_secs(1);
+const WITNESSES_MAX: usize = 128;
 
 /// The hosts that a job could use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,11 +36,14 @@ impl Origin {
     pub fn wish(&self, needs: &Needs, permitted: &Permitted, now: Moment) -> Option<Wish> {
         let hosts = self.reach(permitted, now) as u8;
         let may_leave = permitted.only.is_empty() || permitted.only.iter().any(|site| *site != self.me);
-        (!self.sees_all && may_leave && hosts > 0).then(|| Wish {
-            needs: needs.clone(),
-            permitted: permitted.clone(),
-            hosts,
-        })
+        if self.sees_all || !may_leave || hosts == 0 {
+            return None;
+        }
+        let mut permitted = permitted.clone();
+        if !self.controls.banned.is_empty() {
+            permitted.except.extend(self.members().filter(|site| self.bar_on(*site).is_some()));
+        }
+        Some(Wish { needs: needs.clone(), permitted, hosts })
     }
 
     pub(super) fn seek(&mut self, id: ShapeId, now: Moment, step: &mut Step) {
@@ -54,7 +58,16 @@ impl Origin {
         {
             return;
         }
-        let wish = self.wish(&shape.needs, &shape.permitted, now);
+        let mut wish = self.wish(&shape.needs, &shape.permitted, now);
+        // A host whose advert shows room, and that gives none, would end every search.
+        let is_of_no_use = |site: &SiteId| {
+            let has_refused =
+                shape.hosts.get(site).is_some_and(|with| with.fault().is_some() || with.is_unwilling(now));
+            has_refused || self.is_paused(shape, *site, now)
+        };
+        wish.iter_mut().for_each(|wish| {
+            wish.permitted.except.extend(self.described.iter().copied().filter(is_of_no_use))
+        });
         step.effects.extend(wish.map(|wish| Effect::Seek(id, wish.into())));
         let [least, most] = SEEK_AGAIN_AFTER;
         self.demand.shape(id).seek_at = now + (now.since(since) / 4).clamp(least, most);
@@ -78,6 +91,12 @@ impl Origin {
         let attempts = self.active.iter().flat_map(|job| self.jobs[job].attempts.values());
         let hosts = attempts.filter(|attempt| attempt.is_at_host()).map(|attempt| attempt.placed.host);
         let named = |name: &SiteName| self.peers.values().find(|peer| peer.member.name == *name);
-        hosts.chain(self.placement.broker.as_ref().and_then(named).map(|peer| peer.member.id)).collect()
+        // Before old jobs are placed, past hosts get the chance to show that the store is an old copy.
+        let is_unsure = !self.resumed && !self.jobs.is_empty();
+        let witnesses = self.awards_made.keys().copied().filter(|_| is_unsure).take(WITNESSES_MAX);
+        hosts
+            .chain(witnesses)
+            .chain(self.placement.broker.as_ref().and_then(named).map(|peer| peer.member.id))
+            .collect()
     }
 }

@@ -142,12 +142,12 @@ impl Origin {
         if ask {
             recovery.ask_at = now.moment + RESEND_AFTER;
         }
+        if !stirred && !ask {
+            return Ok(());
+        }
         let silent: Vec<SiteId> = self.members().filter(|host| self.awaits_recall(*host)).collect();
         if ask {
             self.recall_next(&silent, step);
-        }
-        if !stirred && !ask {
-            return Ok(());
         }
         self.adopt_unknown(records, now, step)?;
         let ready = self.jobs.values().filter(|job| {

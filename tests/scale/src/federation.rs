@@ -256,7 +256,7 @@ impl Federation {
         self.to_commit.insert(site);
     }
 
-    fn tell(&mut self, site: usize, event: Event) {
+    pub fn tell(&mut self, site: usize, event: Event) {
         let now = self.now();
         self.nodes[site].site.handle(event, now);
         self.to_commit.insert(site);

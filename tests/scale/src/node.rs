@@ -141,6 +141,7 @@ impl Node {
             permitted: Default::default(),
             lease_seconds: None,
             hops: 0,
+            mandate: None,
         };
         let record = Submitted {
             spec: self.key.sign(self.federation, &spec).expect("it is small"),

@@ -21,6 +21,7 @@ const SEARCHES: usize = 500;
 const JOBS_EACH: usize = 10;
 const JOB_EVERY: Duration = Duration::from_secs(3);
 const WATCHED_FOR: Duration = Duration::from_secs(30);
+const LINKS_CLOSE_IN: Duration = Duration::from_secs(62);
 /// Long enough for load to reach every super-peer.
 const LOAD_SPREADS_IN: Duration = Duration::from_secs(7);
 
@@ -110,7 +111,7 @@ fn watch_traffic(federation: &mut Federation) -> (u64, u64) {
     (most(false), most(true))
 }
 
-fn has_room(federation: &Federation, site: usize, needs: &Needs) -> bool {
+pub fn has_room(federation: &Federation, site: usize, needs: &Needs) -> bool {
     let node = &federation.nodes[site];
     !node.is_busy && node.site.shares().iter().any(|share| share.fit(needs, true).is_ok())
 }
@@ -139,6 +140,7 @@ fn run_jobs(federation: &mut Federation) -> f64 {
     federation.run_until(|it| {
         origins.iter().all(|origin| it.nodes[*origin].site.origin().unfinished_jobs().len() == 0)
     });
+    federation.run_for(LINKS_CLOSE_IN);
     assert_eq!(federation.starts.len(), origins.len() * JOBS_EACH);
     (federation.traffic.job_messages - before) as f64 / federation.starts.len() as f64
 }

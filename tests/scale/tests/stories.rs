@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use gridmoot_discovery::note::{End, Question};
-use gridmoot_protocol::{charter::Decree, filter::Filter, peering::Form};
+use gridmoot_protocol::{charter::Decree, controls::Control, filter::Filter, peering::Form, step::Event};
 use gridmoot_scale::{
-    Federation,
-    survey::{ORIGINS, UNIQUE, faults, find_unique, populate, survey},
+    Federation, population,
+    survey::{ORIGINS, UNIQUE, faults, find_unique, has_room, populate, survey},
 };
 
 fn seconds(count: u64) -> Duration {
@@ -100,4 +100,29 @@ fn a_decree_reaches_every_member_at_once_even_if_it_expels_a_super_peer() {
         it.sites().all(|site| site == expelled || it.overlay(site).roster().member(id).is_none())
     };
     assert!(federation.run_until(all_know) < seconds(1));
+}
+
+#[test]
+fn a_site_that_is_cut_off_never_calls_its_search_whole() {
+    let (mut federation, _) = populate(40, Form::Categorised, 6);
+    (1..40).for_each(|other| federation.cut(0, other));
+    federation.run_for(seconds(60));
+    assert_eq!(listed(&mut federation, 0), (vec![0], End::Partial));
+}
+
+#[test]
+fn a_banned_site_with_room_does_not_hide_a_busy_one() {
+    let (mut federation, _) = populate(100, Form::Categorised, 7);
+    let needs = population::any_job(&mut federation.rng);
+    let last = federation
+        .sites()
+        .rfind(|site| has_room(&federation, *site, &needs) && !federation.links_of(1).contains(site))
+        .unwrap();
+    for site in (ORIGINS..100).filter(|site| *site != last) {
+        federation.tell(1, Event::Control(Control::Ban(format!("site{site}").parse().unwrap())));
+    }
+    federation.set_busy(last, true);
+    federation.run_for(seconds(7));
+    federation.submit(1, needs);
+    assert!(federation.run_until(|it| it.links_of(1).contains(&last)) < seconds(2));
 }
