@@ -54,4 +54,4 @@ pub enum Fact {
     Decree(Signed<Decree>),
 }
 
-enveloped!(Fact, Fact, version 1, max 8 * KIB);
+enveloped!(Fact, Fact, version 1, max 776 * KIB);

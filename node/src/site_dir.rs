@@ -11,11 +11,12 @@ use anyhow::{Context, anyhow, bail, ensure};
 use gridmoot_config::site::{self, SiteFile};
 use gridmoot_discovery::card::{Fact, SITES_MAX};
 use gridmoot_protocol::{
+    charter::Decree,
     codec::{self, MIB},
     enveloped,
     ids::FederationId,
     membership::{Certificate, Founding, Member},
-    signed::SiteKey,
+    signed::{Signed, SiteKey},
 };
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,8 @@ enveloped!(Membership, Membership, version 1, max 32 * MIB);
 #[derive(Clone)]
 pub struct Identity {
     pub key: SiteKey,
+    /// The decrees that lead from the site's first key to this one.
+    pub rotations: Vec<Signed<Decree>>,
     pub me: Member,
     pub federation: FederationId,
     pub membership: Membership,
@@ -107,14 +110,15 @@ impl SiteDir {
     pub fn load(&self) -> anyhow::Result<(SiteFile, Identity)> {
         self.require_initialised()?;
         let settings = SiteFile::read(&self.site_file())?;
-        let key = self
+        let (key, rotations) = self
             .read_key()?
             .ok_or_else(|| anyhow!("{} is missing: restore it from a backup", self.key().display()))?;
         let membership =
             fs::read(self.membership()).and_then(|bytes| Ok(codec::decode::<Membership>(&bytes)?));
         let membership =
             membership.with_context(|| format!("cannot read {}", self.membership().display()))?;
-        let me = membership.founding.check(&membership.certificate).filter(|me| me.id == key.id());
+        let first_key = rotations.first().map_or(key.id(), Signed::signer);
+        let me = membership.certificate.verify(membership.founding.id()).ok().filter(|me| me.id == first_key);
         let me = me
             .with_context(|| format!("{} does not belong to this site's key", self.membership().display()))?;
         ensure!(
@@ -124,12 +128,12 @@ impl SiteDir {
             settings.site,
             me.name
         );
-        Ok((settings, Identity { key, me, federation: membership.founding.id(), membership }))
+        Ok((settings, Identity { key, rotations, me, federation: membership.founding.id(), membership }))
     }
 
     /// A key left by a join that failed is used again, so that the join can be repeated.
     pub fn read_or_make_key(&self) -> anyhow::Result<SiteKey> {
-        if let Some(key) = self.read_key()? {
+        if let Some((key, _)) = self.read_key()? {
             return Ok(key);
         }
         let seed = crate::random_bytes();
@@ -138,12 +142,17 @@ impl SiteDir {
         Ok(SiteKey::from_seed(seed))
     }
 
-    fn read_key(&self) -> anyhow::Result<Option<SiteKey>> {
+    pub fn replace_key(&self, seed: [u8; 32], rotations: &[Signed<Decree>]) -> io::Result<()> {
+        let frames = rotations.iter().flat_map(|rotation| codec::frame(&Fact::Decree(rotation.clone())));
+        durable::write(&self.key(), &Vec::from_iter(seed.into_iter().chain(frames)), 0o600)
+    }
+
+    fn read_key(&self) -> anyhow::Result<Option<(SiteKey, Vec<Signed<Decree>>)>> {
         let path = self.key();
         match fs::read(&path) {
-            Ok(seed) => Ok(Some(SiteKey::from_seed(
-                seed.try_into().map_err(|_| anyhow!("{} is not a key", path.display()))?,
-            ))),
+            Ok(bytes) => {
+                parse_key(&bytes).map(Some).with_context(|| format!("{} is not a key", path.display()))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => {
                 bail!("cannot read {}: {error}. Run this as the account that owns the site", path.display())
@@ -214,6 +223,16 @@ impl SiteDir {
     pub fn spool(&self, settings: &SiteFile) -> PathBuf {
         settings.spool.clone().unwrap_or_else(|| self.0.join("spool"))
     }
+}
+
+/// A key file is a seed, and then the rotations that have led to it.
+fn parse_key(bytes: &[u8]) -> Option<(SiteKey, Vec<Signed<Decree>>)> {
+    let ((seed, mut rest), mut rotations) = (bytes.split_first_chunk()?, Vec::new());
+    while !rest.is_empty() {
+        let Fact::Decree(rotation) = codec::read_frame(&mut rest).ok()? else { return None };
+        rotations.push(rotation);
+    }
+    Some((SiteKey::from_seed(*seed), rotations))
 }
 
 /// gridmoot's folder in one of the user's XDG base directories.

@@ -52,6 +52,7 @@ pub enum Kind {
     Tenancy = 47,
     Decree = 48,
     BackupRecord = 49,
+    Succession = 60,
     Plan = 64,
     JournalEntry = 65,
     SandboxOrder = 67,

@@ -62,7 +62,7 @@ macro_rules! byte_id {
 }
 
 byte_id!(
-    /// A site's Ed25519 public key.
+    /// An Ed25519 public key. A site is known by the first that it had.
     SiteId, 32, BASE32, "a site id"
 );
 byte_id!(

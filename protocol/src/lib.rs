@@ -36,3 +36,6 @@ pub mod spec;
 pub mod step;
 pub mod time;
 pub mod workflow;
+
+/// Sites link only if they speak the same. It is raised whenever a message or a fact changes its form.
+pub const VERSION: u32 = 1;

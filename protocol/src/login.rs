@@ -9,7 +9,7 @@ use data_encoding::BASE64URL_NOPAD;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    charter::{Charter, Decree},
+    charter::Charter,
     codec::{self, CodecError, Enveloped, KIB},
     enveloped,
     ids::{BASE32, Digest, FederationId, SiteId, SiteName, User, UserName},
@@ -57,12 +57,6 @@ pub struct UserRevocation {
 }
 
 impl UserRevocation {
-    /// The user, if `decree`, which holds this, is the word of their own site.
-    pub(crate) fn subject(&self, decree: &Signed<Decree>, charter: &Charter) -> Option<User> {
-        let site = charter.check(&self.certificate)?;
-        charter.word_of(site.id, decree).map(|_| User { name: self.name.clone(), site: site.name })
-    }
-
     /// The order in which they are heard must not matter.
     pub(crate) fn absorb(&mut self, other: &Self) {
         (self.count, self.at) = (self.count.max(other.count), self.at.max(other.at));
@@ -90,7 +84,7 @@ pub enum Refusal {
 impl Pass {
     /// What the user's own site has granted, whether or not that still holds.
     pub fn vouched(&self, charter: &Charter) -> Result<Grant, Refusal> {
-        let site = charter.check(&self.certificate).filter(|site| !charter.is_expelled(site.id));
+        let site = charter.check(&self.certificate);
         let grant = site.and_then(|site| {
             charter.word_of(site.id, &self.grant).filter(|grant| grant.user.site == site.name)
         });
@@ -103,7 +97,23 @@ impl Pass {
 
     /// As [`Self::vouched`], unless it has been taken back.
     pub fn standing(&self, charter: &Charter) -> Result<Grant, Refusal> {
-        let grant = self.vouched(charter)?;
+        Self::unless_revoked(self.vouched(charter)?, charter)
+    }
+
+    /// As [`Self::standing`], at the site with this key, which takes its own word even when no other does.
+    pub fn standing_at(&self, key: SiteId, charter: &Charter) -> Result<Grant, Refusal> {
+        let home = self
+            .certificate
+            .peek()
+            .ok()
+            .filter(|site| self.grant.signer() == key && charter.has_had(site.id, key));
+        match home.map(|home| (self.grant.verify(charter.federation()), home)) {
+            Some((Ok(grant), home)) if grant.user.site == home.name => Self::unless_revoked(grant, charter),
+            _ => self.standing(charter),
+        }
+    }
+
+    fn unless_revoked(grant: Grant, charter: &Charter) -> Result<Grant, Refusal> {
         match charter.revocation_of(&grant.user) {
             Some(revocation) if revocation.count > grant.revocations => Err(Refusal::Revoked(grant.user)),
             _ => Ok(grant),
@@ -152,7 +162,7 @@ impl Token {
         charter: &Charter,
         now: Timestamp,
     ) -> Result<User, Refusal> {
-        let grant = self.pass.standing(charter)?;
+        let grant = self.pass.standing_at(key, charter)?;
         let audience =
             grant.word(&self.audience, charter.federation()).filter(|audience| audience.site == key);
         if now > audience.ok_or(Refusal::NotForHere)?.expires.min(grant.expires) {

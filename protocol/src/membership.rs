@@ -5,6 +5,8 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    VERSION,
+    charter::{Charter, Status},
     codec::{self, KIB},
     enveloped,
     ids::{BASE32, Digest, FederationId, SiteId, SiteName},
@@ -38,11 +40,6 @@ impl Founding {
         FederationId(Digest::of(&codec::encode(self)).0)
     }
 
-    /// The member that a certificate names, if one of this federation's admins signed it.
-    pub fn check(&self, certificate: &Certificate) -> Option<Member> {
-        self.admins.contains(&certificate.signer()).then(|| certificate.verify(self.id()).ok())?
-    }
-
     pub fn certify(&self, admin: &SiteKey, member: &Member) -> Certificate {
         admin.sign(self.id(), member).expect("a name and a key are small")
     }
@@ -66,24 +63,48 @@ pub struct Invitation(pub Signed<Terms>);
 
 enveloped!(Invitation, Invitation, version 1, max 5 * KIB);
 
-const INVITATION_PREFIX: &str = "moot1";
+const INVITATION_PREFIX: &str = "moot";
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[error(
-    "this is not a whole invitation: paste all that `gridmoot invite` printed, from `{INVITATION_PREFIX}` on"
-)]
-pub struct BadInvitation;
+pub enum BadInvitation {
+    #[error(
+        "this is not a whole invitation: paste all that `gridmoot invite` printed, from `{INVITATION_PREFIX}` on"
+    )]
+    Torn,
+    #[error("cannot join through the inviting site: {0}")]
+    OtherVersion(OtherVersion),
+}
+
+/// A site that speaks another [`VERSION`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct OtherVersion {
+    pub theirs: u32,
+    pub release: Option<String>,
+}
+
+impl fmt::Display for OtherVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it speaks protocol {}", self.theirs)?;
+        self.release.iter().try_for_each(|release| write!(f, " (gridmoot {release})"))?;
+        let behind = if self.theirs < VERSION { "that site" } else { "this site" };
+        write!(
+            f,
+            " and this site protocol {VERSION} (gridmoot {}): upgrade {behind}",
+            env!("CARGO_PKG_VERSION")
+        )
+    }
+}
 
 impl Invitation {
     pub fn terms(&self) -> Result<Terms, BadInvitation> {
-        let federation = self.0.peek().map_err(|_| BadInvitation)?.federation;
-        self.0.verify(federation).map_err(|_| BadInvitation)
+        let federation = self.0.peek().map_err(|_| BadInvitation::Torn)?.federation;
+        self.0.verify(federation).map_err(|_| BadInvitation::Torn)
     }
 }
 
 impl fmt::Display for Invitation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{INVITATION_PREFIX}{}", BASE32.encode(&codec::encode(self)))
+        write!(f, "{INVITATION_PREFIX}{VERSION}_{}", BASE32.encode(&codec::encode(self)))
     }
 }
 
@@ -93,9 +114,14 @@ impl FromStr for Invitation {
     fn from_str(text: &str) -> Result<Self, BadInvitation> {
         // Mail programs fold long lines.
         let text = text.split_whitespace().collect::<String>().to_ascii_lowercase();
-        let body = text.strip_prefix(INVITATION_PREFIX).ok_or(BadInvitation)?;
-        let bytes = BASE32.decode(body.as_bytes()).map_err(|_| BadInvitation)?;
-        let invitation: Self = codec::decode(&bytes).map_err(|_| BadInvitation)?;
+        let parts = text.strip_prefix(INVITATION_PREFIX).and_then(|rest| rest.split_once('_'));
+        let (version, body) = parts.ok_or(BadInvitation::Torn)?;
+        match version.parse().map_err(|_| BadInvitation::Torn)? {
+            VERSION => {}
+            theirs => return Err(BadInvitation::OtherVersion(OtherVersion { theirs, release: None })),
+        }
+        let bytes = BASE32.decode(body.as_bytes()).map_err(|_| BadInvitation::Torn)?;
+        let invitation: Self = codec::decode(&bytes).map_err(|_| BadInvitation::Torn)?;
         invitation.terms()?;
         Ok(invitation)
     }
@@ -110,7 +136,7 @@ enveloped!(Redemption, Redemption, version 1, max KIB);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum JoinRefusal {
     #[error(
-        "the site at that address did not issue this invitation: ask its admin for a new one (`gridmoot invite`)"
+        "the site at that address did not issue this invitation, or has changed its key since: ask its admin for a new one (`gridmoot invite`)"
     )]
     NotIssuedHere,
     #[error("this invitation has expired: ask for a new one (`gridmoot invite`)")]
@@ -125,8 +151,18 @@ pub enum JoinRefusal {
     NameTaken(SiteName),
     #[error("this site's key has already joined as {0}: use --site {0}")]
     AlreadyJoined(SiteName),
-    #[error("this site's key has been revoked: make a new site, in a new directory and under a new name")]
-    Revoked,
+    #[error(
+        "this site's key has left the federation or been expelled: make a new site, in a new directory and under a new name"
+    )]
+    Gone,
+    #[error(
+        "the inviting site is not an admin of the federation: ask an admin for a new invitation (`gridmoot invite`)"
+    )]
+    NotAdmin,
+    #[error(
+        "the name {0} belonged to a site that is no longer a member, and stays taken: choose another --site (the invitation is still good)"
+    )]
+    NameRetired(SiteName),
     #[error(
         "the inviting site has since been restored from a backup: ask for a new invitation (`gridmoot invite`)"
     )]
@@ -145,15 +181,19 @@ impl Application<'_> {
     /// Decides as the issuer. An applicant whose answer was lost may ask again.
     pub fn decide(
         &self,
-        founding: &Founding,
-        issuer: &SiteKey,
+        charter: &Charter,
+        (site, issuer): (SiteId, &SiteKey),
         now: Timestamp,
     ) -> Result<Certificate, JoinRefusal> {
         let signed = &self.invitation.0;
-        if signed.signer() != issuer.id() || !founding.admins.contains(&issuer.id()) {
+        if signed.signer() != issuer.id() || issuer.id() != charter.key_of(site) {
             return Err(JoinRefusal::NotIssuedHere);
         }
-        let terms = signed.verify(founding.id()).map_err(|_| JoinRefusal::NotIssuedHere)?;
+        let terms = signed.verify(charter.federation()).map_err(|_| JoinRefusal::NotIssuedHere)?;
+        charter.require_admin(site).map_err(|_| JoinRefusal::NotAdmin)?;
+        if matches!(charter.status(self.applicant.id), Status::Left | Status::Expelled) {
+            return Err(JoinRefusal::Gone);
+        }
         match &self.redeemed {
             Some(Redemption(member)) if member.id != self.applicant.id => return Err(JoinRefusal::Used),
             None if now > terms.expires => return Err(JoinRefusal::Expired),
@@ -164,9 +204,11 @@ impl Application<'_> {
                 return Err(JoinRefusal::AlreadyJoined(member.name.clone()));
             }
             if member.name == self.applicant.name {
-                return Err(JoinRefusal::NameTaken(member.name.clone()));
+                let is_gone = charter.claimants(&member.name).all(|site| charter.status(site).is_gone());
+                let refusal = if is_gone { JoinRefusal::NameRetired } else { JoinRefusal::NameTaken };
+                return Err(refusal(member.name.clone()));
             }
         }
-        Ok(founding.certify(issuer, self.applicant))
+        Ok(charter.founding().certify(issuer, self.applicant))
     }
 }

@@ -20,6 +20,7 @@ impl SiteKey {
         Self(ed25519::SecretKey::try_from_bytes(seed).expect("any 32 bytes are a key").into())
     }
 
+    /// The public key. A site's first is its id for good.
     pub fn id(&self) -> SiteId {
         SiteId(self.0.public().to_bytes())
     }
@@ -77,6 +78,11 @@ impl<T: Enveloped> Signed<T> {
             return Err(VerifyError::Signature);
         }
         Ok(self.peek()?)
+    }
+
+    /// Names this very signature.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&codec::fingerprint(self))
     }
 
     /// The content without a check, for what this site verified before storing it.

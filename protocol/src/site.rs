@@ -94,13 +94,16 @@ impl Site {
                 self.origin.linked(site, now, step);
                 self.host.linked(site, now, step);
             }
-            Event::Peer(peer) => self.origin.update_peer(peer),
+            Event::Peer(peer) => {
+                self.host.readmit(peer.member.id);
+                self.origin.update_peer(peer);
+            }
             Event::SeesAll(sees_all) => self.origin.update_horizon(sees_all),
             Event::Charter(charter) => {
+                self.origin.update_charter(&charter);
                 self.host.charter = Some(charter);
-                self.origin.doubt_mandates();
             }
-            Event::Revoked(member) => {
+            Event::Gone(member) => {
                 self.host.expel(&member, now, step);
                 self.origin.expel(member);
             }

@@ -42,10 +42,10 @@ pub enum Event {
     Capacity(Capacity),
     /// Another site holds an advert of this one, with this stamp.
     Echoed(Stamp),
-    /// What has been decreed so far: at the start, and after each change.
+    /// Who belongs, and what has been decreed: at the start, and after each change.
     Charter(Arc<Charter>),
-    /// A site is no longer a member.
-    Revoked(Member),
+    /// A site is no longer a member. A later [`Self::Peer`] means that the decree has proved void.
+    Gone(Member),
     /// The site file has been read again.
     Policies(Vec<ManagerPolicy>),
     Placement(Placement),

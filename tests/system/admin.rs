@@ -70,31 +70,6 @@ fn a_ban_stops_a_users_jobs_and_turns_the_next_away() {
 }
 
 #[test]
-fn a_revoked_site_is_shut_out_even_by_a_member_that_was_down() {
-    let bed = Bed::default();
-    let [founder, rogue, up, down] =
-        ["founder", "rogue", "up", "down"].map(|name| bed.site(name).slots(1).start());
-    bed.await_mesh(&[&founder, &rogue, &up, &down]);
-    rogue.submit("--site up", &bed.hold_at("never"));
-    bed.await_starts(1);
-    down.kill();
-    up.cli("revoke rogue").complains(&["only the federation's admin site, founder"]);
-    founder.cli("revoke founder").complains(&["cannot be revoked"]);
-    founder.cli("revoke rogue").ok();
-
-    up.await_peer("rogue", "revoked");
-    up.await_empty_spool();
-    founder.kill();
-    down.start();
-    down.await_peer("rogue", "revoked");
-    rogue.restart();
-    await_that("a refusal at the door", || rogue.log().contains("may have been revoked"));
-    assert_eq!([&rogue.peer("up")["state"], &rogue.peer("down")["state"]], ["unreachable"; 2]);
-    up.run("--site rogue", "true").complains(&["is no longer a member"]);
-    up.run("--site down", "true").ok();
-}
-
-#[test]
 fn the_site_says_whose_jobs_and_which_files_may_leave() {
     let bed = Bed::default();
     let rule = format!("export.except_paths = [{:?}]", bed.path("home-work/data/patients"));

@@ -2,7 +2,7 @@
 
 use gridmoot_testbed::{Bed, Ran, Site, SitePlan, await_some, await_that};
 
-fn far_flung<'a>(bed: &'a Bed, name: &str, role: &str) -> SitePlan<'a> {
+pub fn far_flung<'a>(bed: &'a Bed, name: &str, role: &str) -> SitePlan<'a> {
     bed.site(name)
         .setting("discovery.link_all_up_to = 0")
         .setting(&format!("discovery.super_peer = '{role}'"))

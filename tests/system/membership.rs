@@ -7,7 +7,7 @@ use gridmoot_testbed::{Bed, PATIENCE, Ran, Site, await_that, fresh_address};
 use libp2p::{Multiaddr, StreamProtocol, SwarmBuilder, noise, swarm::SwarmEvent, tcp, yamux};
 use libp2p_stream::OpenStreamError;
 
-fn join(bed: &Bed, inviter: &Site, name: &str, invitation: &str) -> Ran {
+pub fn join(bed: &Bed, inviter: &Site, name: &str, invitation: &str) -> Ran {
     let mut init = inviter.command(&format!("init --slots 0 --site {name} --listen {}", fresh_address()));
     Ran::of(init.env("GRIDMOOT_DIR", bed.path(&format!("joining-{name}"))).args(["--join", invitation]))
 }
@@ -99,7 +99,7 @@ async fn a_stranger_is_offered_nothing_but_the_door() {
     };
     tokio::spawn(swarm.for_each(async |_| {}));
 
-    control.open_stream(member, StreamProtocol::new("/gridmoot/door/1")).await.unwrap();
+    control.open_stream(member, StreamProtocol::new("/gridmoot/door")).await.unwrap();
     for protocol in [
         "/gridmoot/messages/1",
         "/gridmoot/files/1",

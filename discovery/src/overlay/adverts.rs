@@ -30,6 +30,9 @@ impl Overlay {
     }
 
     pub(super) fn advertise(&mut self, site: &Site, now: Moment) {
+        if self.has_stale_key() {
+            return;
+        }
         let followers = self.links.up.keys().filter(|site| self.links.theirs(**site).follows).count();
         let Some(advert) = self.advertiser.next(site.shares(), site.stamp(), followers as u32, now) else {
             return;
@@ -129,7 +132,9 @@ impl Overlay {
     }
 
     pub(super) fn tell_origin(&mut self, site: SiteId, now: Moment) {
-        let Some(entry) = self.roster.member(site).filter(|_| site != self.me) else { return };
+        let Some(entry) = self.roster.member(site).filter(|_| site != self.me && !self.is_out()) else {
+            return;
+        };
         let reachable = self.is_reachable(site, now);
         if reachable {
             self.reachable.insert(site);

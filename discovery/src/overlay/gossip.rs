@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use gridmoot_protocol::{
-    charter::Decree,
+    charter::{Decree, Status},
     codec::{CodecError, Kind},
     ids::SiteId,
     membership::Founding,
+    origin::Peer,
     record::{Records, Table},
     step::Event,
     time::Moment,
@@ -23,15 +24,16 @@ use crate::{
 const CARD_EVERY: Duration = Duration::from_secs(5);
 const CARD_BURST: Duration = Duration::from_secs(60);
 
-pub fn stored_roster<R: Records>(founding: Founding, records: &R) -> Result<Roster, R::Error> {
-    let mut roster = Roster::new(founding);
-    for fact in [records.all(&Table::Decrees.key())?, records.all(&Table::Sites.key())?].into_iter().flatten()
-    {
-        roster
-            .remember(fact)
-            .map_err(|forgery| CodecError::Malformed { kind: Kind::Fact, detail: forgery.to_string() })?;
-    }
-    Ok(roster)
+/// `given` are the facts with which the site joined.
+pub fn stored_roster<R: Records>(
+    founding: Founding,
+    given: Vec<Fact>,
+    records: &R,
+) -> Result<Roster, R::Error> {
+    let facts = [given, records.all(&Table::Decrees.key())?, records.all(&Table::Sites.key())?].concat();
+    let malformed =
+        |forgery: Forgery| CodecError::Malformed { kind: Kind::Fact, detail: forgery.to_string() };
+    Ok(Roster::restore(founding, facts).map_err(malformed)?)
 }
 
 impl Overlay {
@@ -58,31 +60,72 @@ impl Overlay {
         let Some(news) = Arc::make_mut(&mut self.roster).learn(&fact)? else { return Ok(()) };
         let key = match &news {
             News::Member(site) | News::Contact(site) => Table::Sites.key().site(*site),
-            News::Decree(place, _) => Table::Decrees.key().number(*place),
+            News::Decree(place) => Table::Decrees.key().number(*place),
         };
         self.batch.put(key, &fact);
         self.rumours.push((from, fact));
         self.stirred = true;
-        self.charter_is_news |= matches!(news, News::Decree(..));
-        match news {
-            News::Member(site) | News::Decree(_, Decree::Expel(site)) => self.introduce(site, now),
-            News::Contact(site) => self.links.retry(site, now),
-            News::Decree(..) => {}
+        self.charter_is_news |= !matches!(news, News::Contact(_));
+        let mut changed = self.roster.changed().to_vec();
+        if changed.contains(&self.me) {
+            changed = self.roster.entries().map(|entry| entry.member.id).collect();
+            self.orders.push(Order::OwnStatus);
         }
+        let me = self.me;
+        for site in self.roster.changed().to_vec().into_iter().filter(|site| *site != me) {
+            self.orders.push(Order::CutOff(site));
+            self.forget_advert(site);
+            self.unlinked(site, now);
+        }
+        match news {
+            News::Member(site) => changed.push(site),
+            News::Contact(site) => self.links.retry(site, now),
+            News::Decree(_) => self.may_owe_witness = true,
+        }
+        changed.into_iter().for_each(|site| self.introduce(site, now));
         Ok(())
     }
 
     /// Makes a site's standing known to the origin and the network.
     pub(super) fn introduce(&mut self, site: SiteId, now: Moment) {
         let Some(entry) = self.roster.get(site).filter(|_| site != self.me) else { return };
-        if entry.is_expelled {
-            self.events.push(Event::Revoked(entry.member.clone()));
-            self.orders.push(Order::Expel(site));
-            self.forget_advert(site);
-            self.unlinked(site, now);
+        let member = entry.member.clone();
+        if entry.status == Status::Member {
+            self.orders.push(Order::Admit(member.clone()));
+        }
+        if entry.status.is_gone() || self.is_out() {
+            self.events.push(Event::Gone(member));
+        } else if entry.status == Status::Disputed {
+            self.events.push(Event::Peer(Peer { member, shares: None, reachable: false }));
         } else {
-            self.orders.push(Order::Admit(entry.member.clone()));
             self.tell_origin(site, now);
+        }
+    }
+
+    /// Whether this site has left, or been put out.
+    pub(super) fn is_out(&self) -> bool {
+        self.roster.get(self.me).is_some_and(|entry| entry.status.is_gone())
+    }
+
+    /// Whether it signs with a key that is not its site's latest, as after the restore of an old backup.
+    pub fn has_stale_key(&self) -> bool {
+        self.roster.charter().key_of(self.me) != self.credentials.key.id()
+    }
+
+    /// Whether there is no point in dialling. A site that leaves goes on until someone has heard.
+    pub(super) fn is_shut_out(&self) -> bool {
+        let charter = self.roster.charter();
+        let is_unheard =
+            charter.status(self.me) == Status::Left && charter.heard_departure(self.me).next().is_none();
+        (self.is_out() && !is_unheard) || self.has_stale_key()
+    }
+
+    pub(super) fn bear_witness(&mut self, now: Moment) {
+        if std::mem::take(&mut self.may_owe_witness) && !self.is_out() && !self.has_stale_key() {
+            for decree in self.roster.charter().testimony(&self.credentials.certificate, self.me) {
+                // Others will, if this site cannot.
+                let _ = self.decree(&decree, now);
+            }
         }
     }
 
@@ -91,13 +134,15 @@ impl Overlay {
         let known = self.roster.get(self.me).and_then(|entry| entry.contact.as_ref());
         self.contact.super_peer = self.peering.super_peer;
         self.contact.number = known.map_or(0, |known| known.number);
-        if known != Some(&self.contact) && self.card_at.since(now) < CARD_BURST {
+        let may_speak = !self.is_out() && !self.has_stale_key();
+        if may_speak && known != Some(&self.contact) && self.card_at.since(now) < CARD_BURST {
             self.card_at = self.card_at.max(now) + CARD_EVERY;
             let contact = Contact { number: self.contact.number.saturating_add(1), ..self.contact.clone() };
             let contact = self.credentials.key.sign(self.roster.charter().federation(), &contact);
             let certificate = self.credentials.certificate.clone();
             let card = Card { certificate, contact: Some(contact.expect("its addresses are few")) };
-            self.publish(Fact::Card(card), now).expect("this site's own card is genuine");
+            // It is refused only if the certificate has not been upheld, which the members will say.
+            let _ = self.publish(Fact::Card(card), now);
         }
     }
 

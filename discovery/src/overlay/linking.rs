@@ -65,7 +65,8 @@ impl Overlay {
         let everyone = sees_all.then(|| self.roster.entries().map(|entry| entry.member.id));
         let urgent = BTreeSet::from_iter(everyone.into_iter().flatten().chain(self.links.needed()));
         wanted.extend(&urgent);
-        wanted.retain(|site| *site != self.me && self.roster.member(*site).is_some());
+        let is_shut_out = self.is_shut_out();
+        wanted.retain(|site| !is_shut_out && *site != self.me && self.roster.member(*site).is_some());
         let is_attached = self.super_peers.len() == election::SUPER_PEERS_EACH;
         for site in self.links.due(self.me, &wanted, |site| is_attached && !urgent.contains(&site), now) {
             self.dial(site, now);

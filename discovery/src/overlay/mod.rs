@@ -68,7 +68,10 @@ pub enum Input {
 pub enum Order {
     /// Serve this site the members' protocols.
     Admit(Member),
-    Expel(SiteId),
+    /// A site's status or key has changed: close its connections, and serve it nothing unless it is admitted again.
+    CutOff(SiteId),
+    /// This site's own status or key has changed.
+    OwnStatus,
     /// Try once. Answered by [`Input::Linked`] or [`Input::DialFailed`].
     Dial(Route),
     HangUp(SiteId),
@@ -118,6 +121,7 @@ pub struct Overlay {
     inbox: VecDeque<Note>,
     /// Whether anything has happened that links or notes may follow from.
     stirred: bool,
+    may_owe_witness: bool,
     advert_may_be_due: bool,
     charter_is_news: bool,
     repair_at: Moment,
@@ -157,6 +161,7 @@ impl Overlay {
             searches: Searches::new(boot),
             inbox: VecDeque::new(),
             stirred: true,
+            may_owe_witness: true,
             advert_may_be_due: true,
             charter_is_news: true,
             repair_at: Moment::default() + REPAIR_EVERY,
@@ -239,7 +244,7 @@ impl Overlay {
     /// Tells the site what has been learned. It is to follow each input, ahead of any message from a peer.
     pub fn brief(&mut self, site: &mut Site, now: Now) {
         if std::mem::take(&mut self.charter_is_news) {
-            site.handle(Event::Charter(self.roster.charter().clone().into()), now);
+            site.handle(Event::Charter(self.roster.charter().clone()), now);
         }
         self.events.drain(..).for_each(|event| site.handle(event, now));
     }
@@ -288,6 +293,7 @@ impl Overlay {
                 self.receive(self.me, note, now);
             } else if std::mem::take(&mut self.stirred) {
                 self.renew_card(now);
+                self.bear_witness(now);
                 self.keep_links(now);
                 self.pass_on_rumours();
                 self.send_adverts();

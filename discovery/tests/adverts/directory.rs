@@ -17,7 +17,7 @@ fn numbered(count: u64, life_left: Duration) -> Hearsay {
 }
 
 fn learn(directory: &mut Directory, hearsay: Hearsay, second: u64) -> Result<Change, ForgedAdvert> {
-    directory.learn(hearsay, &Charter::new(founding()), at(second))
+    directory.learn(hearsay, &Charter::new(founding(), []), at(second))
 }
 
 /// A directory that heard south's fifth advert at second 10.

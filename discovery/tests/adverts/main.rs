@@ -5,6 +5,7 @@ mod aggregates;
 mod catalogues;
 mod directory;
 mod election;
+mod governance;
 mod memory;
 mod roster;
 

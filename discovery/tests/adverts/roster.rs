@@ -21,7 +21,14 @@ fn card(number: u64, address: &str) -> Card {
 }
 
 fn expulsion(signer: u8) -> Fact {
-    Fact::Decree(key(signer).sign(founding().id(), &Decree::Expel(south())).unwrap())
+    Fact::Decree(
+        key(signer)
+            .sign(
+                founding().id(),
+                &Decree::Expel { site: south(), yields_name: false, upheld: Default::default() },
+            )
+            .unwrap(),
+    )
 }
 
 fn informed() -> Roster {

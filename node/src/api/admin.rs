@@ -10,9 +10,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use gridmoot_protocol::{
-    charter::Decree,
     controls::Control,
-    ids::{ShareChoice, SiteName, Users},
+    ids::{ShareChoice, Users},
     step::Event,
 };
 use serde::{Deserialize, Serialize};
@@ -66,9 +65,6 @@ pub enum AdminOrder {
     Unban {
         users: String,
     },
-    Revoke {
-        site: String,
-    },
     /// Voids the tokens and logins that one of this site's users has now.
     #[serde(rename = "revoke-user")]
     RevokeUser {
@@ -83,7 +79,6 @@ pub struct Orders {
     /// `*` is the whole site.
     pub drained: Vec<String>,
     pub banned: Vec<String>,
-    pub revoked: Vec<String>,
     /// The attempts that are still here, results not yet collected included.
     pub hosting: usize,
     pub placement: PlacementStatus,
@@ -97,12 +92,6 @@ pub async fn orders(State(node): State<Arc<Node>>, _: Admin) -> Json<Orders> {
     let orders = node.engine.read(move |core| Orders {
         drained: core.site.controls().drained.keys().map(name).collect(),
         banned: core.site.controls().banned.iter().map(ToString::to_string).collect(),
-        revoked: core
-            .roster()
-            .entries()
-            .filter(|site| site.is_expelled)
-            .map(|site| site.member.name.to_string())
-            .collect(),
         hosting: core.site.host().attempts().count(),
         placement: PlacementStatus::of(core, &home),
     });
@@ -149,7 +138,6 @@ pub async fn order(
             .await
             .map(|()| None)
             .map_err(|error| ApiError::invalid(format!("the old settings stay: {error:#}")))?,
-        AdminOrder::Revoke { site } => revoke(&node, field("site", &site)?).await.map(|()| None)?,
     };
     let banned_own = match &control {
         Some(Control::Ban(Users { site, name: Some(name) })) if *site == node.identity.me.name => {
@@ -188,26 +176,6 @@ async fn known_users(node: &Node, text: &str) -> Result<Users, ApiError> {
         return Err(ApiError::invalid("a site cannot ban itself: `gridmoot drain` stops it taking jobs"));
     }
     Ok(users)
-}
-
-async fn revoke(node: &Node, name: SiteName) -> Result<(), ApiError> {
-    let founding = &node.identity.membership.founding;
-    if !founding.admins.contains(&node.identity.me.id) {
-        return Err(ApiError::invalid(format!(
-            "only the federation's admin site, {}, can revoke a member. To shut it out of this site alone: gridmoot ban {name}",
-            founding.founder
-        )));
-    }
-    for site in site_ids(node, &[name.to_string()]).await? {
-        if founding.admins.contains(&site) {
-            return Err(ApiError::invalid("the federation's admin site cannot be revoked"));
-        }
-        node.engine
-            .change(move |core, now| core.overlay.decree(&Decree::Expel(site), now.moment))
-            .await
-            .map_err(ApiError::invalid)?;
-    }
-    Ok(())
 }
 
 /// An archive that is cut short has no seal, and is refused by whatever reads it.

@@ -90,7 +90,7 @@ impl Caller {
         let Self { user, credential } = self.clone();
         let judge = move |core: &Core| match credential {
             Credential::Account(_) => Ok(()),
-            Credential::Pass(pass) => pass.standing(core.charter()).map(drop),
+            Credential::Pass(pass) => pass.standing_at(core.identity.key.id(), core.charter()).map(drop),
             Credential::Oidc { issued } => match core.charter().revocation_of(&user) {
                 Some(revocation) if revocation.at >= issued => Err(Refusal::Revoked(user)),
                 _ => Ok(()),

@@ -8,6 +8,7 @@ use gridmoot_discovery::{
     roster::{Entry, Roster},
 };
 use gridmoot_protocol::{
+    charter::Status,
     codec::{self, MIB},
     enveloped,
     ids::FederationId,
@@ -43,10 +44,10 @@ impl Members {
 }
 
 pub(super) fn entrances(roster: &Roster) -> Vec<Entrance> {
-    let entrance = |Entry { member, contact, .. }: &Entry| Entrance {
+    let entrance = |Entry { member, contact, key, .. }: &Entry| Entrance {
         name: member.name.clone(),
-        key: member.id,
+        key: *key,
         addresses: contact.iter().flat_map(|contact| contact.api.clone()).collect(),
     };
-    roster.entries().filter(|entry| !entry.is_expelled).map(entrance).collect()
+    roster.entries().filter(|entry| entry.status == Status::Member).map(entrance).collect()
 }

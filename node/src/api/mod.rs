@@ -5,6 +5,7 @@ pub(crate) mod audit;
 mod caller;
 pub(crate) mod draft;
 mod error;
+pub(crate) mod federation;
 mod files;
 pub mod glue;
 mod hosts;
@@ -122,6 +123,7 @@ impl Listeners {
 fn routes() -> Router<Arc<Node>> {
     Router::new()
         .route("/v1/sites", get(sites::list))
+        .route("/v1/federation", get(federation::describe).post(federation::order))
         .route("/v1/glue", get(glue::describe))
         .route("/v1/tokens", post(tokens::issue).delete(tokens::revoke_own))
         .route("/v1/identity", get(visitors::identity))

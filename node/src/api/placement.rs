@@ -15,7 +15,7 @@ impl PlacementStatus {
         let problem = other.filter(|_| !is_delegated).map(|broker| {
             let trouble = match core.roster().named(broker) {
                 None => "is no member of the federation (`gridmoot sites` lists them)",
-                Some(entry) if entry.is_expelled => "is no longer a member",
+                Some(entry) if entry.status.is_gone() => "is no longer a member",
                 Some(_)
                     if core
                         .site

@@ -14,6 +14,7 @@ use gridmoot_discovery::{
     roster::{Entry, Roster},
 };
 use gridmoot_protocol::{
+    charter::Status,
     filter::{Filter, Profile},
     ids::SiteId,
     resources::{CPUS, Quantities},
@@ -27,7 +28,7 @@ use super::{
 };
 use crate::{
     blocking,
-    daemon::{Core, Node, lookups},
+    daemon::{Core, Node, lookups, status::trouble},
 };
 
 /// What this site knows of another at first hand.
@@ -77,6 +78,7 @@ pub async fn list(
 
 fn first_hand(core: &Core, me: SiteId) -> BTreeMap<SiteId, Seen> {
     let (overlay, now) = (&core.overlay, core.now.moment);
+    let isolation = core.isolation();
     let see = |site| {
         let mut advert = overlay.directory().get(site).map(|listing| listing.advert.clone());
         // Its own advert may be a second behind.
@@ -86,7 +88,11 @@ fn first_hand(core: &Core, me: SiteId) -> BTreeMap<SiteId, Seen> {
             is_reachable: overlay.is_reachable(site, now),
             is_silent: overlay.is_silent(site, now),
             is_super_peer: overlay.is_serving(site),
-            failure: overlay.failure(site).map(str::to_owned),
+            failure: match &isolation {
+                Some(why) if site == me => Some(why.clone()),
+                Some(_) => Some("this site is on its own".to_owned()),
+                None => overlay.failure(site).map(str::to_owned),
+            },
         }
     };
     core.roster().entries().map(|entry| (entry.member.id, see(entry.member.id))).collect()
@@ -96,16 +102,20 @@ fn first_hand(core: &Core, me: SiteId) -> BTreeMap<SiteId, Seen> {
 fn status(
     node: &Node,
     roster: &Roster,
-    Entry { member, contact, is_expelled, .. }: &Entry,
+    entry @ Entry { member, contact, .. }: &Entry,
     (seen, finding): (Seen, Option<&Finding>),
     filter: Option<&Filter>,
 ) -> Option<SiteStatus> {
     let reported = finding.and_then(|finding| roster.charter().word_of(member.id, &finding.hearsay.advert));
     let listed = finding.filter(|finding| finding.is_up() && reported.is_some());
     let route = node.net.route_to(member.id);
+    let other_version = node.net.other_version(member.id);
     let state = match finding {
         _ if member.id == node.identity.me.id => SiteState::Home,
-        _ if *is_expelled => SiteState::Revoked,
+        _ if entry.status == Status::Disputed => SiteState::Disputed,
+        _ if entry.status == Status::Left => SiteState::Left,
+        _ if entry.status.is_gone() => SiteState::Expelled,
+        _ if other_version.is_some() => SiteState::Incompatible,
         Some(_) if route.is_none() && (listed.is_none() || seen.is_silent) => SiteState::Unreachable,
         _ if seen.is_reachable || listed.is_some() => SiteState::Up,
         _ => SiteState::Unreachable,
@@ -139,9 +149,14 @@ fn status(
         state,
         transport: node.net.transport_to(member.id).map(|transport| transport.to_string()),
         route: route.or_else(unlinked).filter(|_| state == SiteState::Up),
-        problem: (state == SiteState::Unreachable)
-            .then(|| seen.failure.unwrap_or_else(|| silence.to_owned()))
-            .or_else(|| node.net.why_relayed(member.id)),
+        problem: match state {
+            SiteState::Home => seen.failure,
+            SiteState::Up => node.net.why_relayed(member.id),
+            SiteState::Unreachable => seen.failure.or(Some(silence.to_owned())),
+            SiteState::Incompatible => other_version.map(|version| version.to_string()),
+            _ => trouble(roster, entry).map(|trouble| format!("it {trouble}")),
+        },
+        admin: roster.charter().is_admin(member.id),
         super_peer: seen.is_super_peer,
         addresses: contact.as_ref().map(|contact| contact.addresses.clone()).unwrap_or_default(),
         version: contact.as_ref().map(|contact| contact.version.clone()),

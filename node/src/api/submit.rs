@@ -110,8 +110,8 @@ pub async fn submit(
         core.site.submit(submission, now);
         Ok::<_, ApiError>(true)
     };
-    let (is_new, sighting) =
-        node.engine.change_then_read(accept, move |core, is_new| (is_new, Sighting::take(core, &[id]))).await;
+    let look = move |core: &Core, is_new| (is_new, Sighting::take(core, &[id]), core.isolation());
+    let (is_new, sighting, isolation) = node.engine.change_then_read(accept, look).await;
     let job = if is_new? {
         tracing::info!(job = %id, owner = %fresh.spec.owner, "submitted");
         if fresh.spec.mandate.is_some() {
@@ -124,6 +124,7 @@ pub async fn submit(
     };
     let mut status = job.status_at(&node, sighting).await?;
     status.remarks.extend(untranslated.filter(|_| job.spec.in_place().is_none()));
+    status.remarks.extend(isolation);
     Ok(Json(status))
 }
 
@@ -186,8 +187,16 @@ fn admit(
 ) -> Result<Vec<SiteReason>, ApiError> {
     admit_owner(core, spec, most_jobs)?;
     match core.site.origin().check_feasible(spec, core.now.moment) {
-        Err(reasons) if knowledge == Knowledge::Incomplete => Ok(reasons),
-        verdict => verdict.map_err(|reasons| infeasible(&reasons, kept_home, knowledge)),
+        Err(reasons)
+            if knowledge == Knowledge::Incomplete
+                && !core.charter().status(core.identity.me.id).is_gone() =>
+        {
+            Ok(reasons)
+        }
+        verdict => verdict.map_err(|reasons| match core.isolation() {
+            Some(why) => ApiError::new(StatusCode::CONFLICT, format!("{why}, and this job cannot run here")),
+            None => infeasible(&reasons, kept_home, knowledge),
+        }),
     }
 }
 
@@ -336,7 +345,9 @@ pub async fn site_ids(node: &Node, names: &[String]) -> Result<BTreeSet<SiteId>,
                 ))
             })
         };
-        names.iter().map(id).collect()
+        // While a name is disputed it means each of its claimants, since either may keep it.
+        let rivals = names.iter().flat_map(|name| core.charter().claimants(name));
+        names.iter().map(id).chain(rivals.map(Ok)).collect()
     };
     node.engine.read(resolve).await
 }

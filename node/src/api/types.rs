@@ -382,8 +382,9 @@ pub struct SiteStatus {
     pub transport: Option<String>,
     /// How it is reached, while it is up.
     pub route: Option<String>,
-    /// Why it is unreachable, or reached only through a relay.
+    /// Why it is not up, or is reached only through a relay, or why the site that was asked is on its own.
     pub problem: Option<String>,
+    pub admin: bool,
     pub super_peer: bool,
     pub submits_only: bool,
     pub addresses: Vec<String>,
@@ -398,7 +399,12 @@ pub enum SiteState {
     Home,
     Up,
     Unreachable,
-    Revoked,
+    /// It speaks another version of the protocol.
+    Incompatible,
+    /// Another site was admitted under its name.
+    Disputed,
+    Left,
+    Expelled,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -50,10 +50,10 @@ pub enum Command {
     },
     /// Lift a ban
     Unban { users: String },
-    /// Put a site out of the federation for good, or void the tokens and logins of one of this site's users
+    /// Void the tokens and logins of one of this site's users
     Revoke {
-        #[arg(value_name = "SITE | NAME@SITE")]
-        site: String,
+        #[arg(value_name = "NAME@SITE")]
+        user: String,
     },
     /// Read gridmoot.toml again; running jobs keep the terms that they started with
     Reload,
@@ -82,14 +82,17 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
         Command::Resume { queue } => Some(AdminOrder::Resume { queue }),
         Command::Ban { users } => users.map(|users| AdminOrder::Ban { users }),
         Command::Unban { users } => Some(AdminOrder::Unban { users }),
-        Command::Revoke { site: user } if user.contains('@') => {
+        Command::Revoke { user } => {
+            anyhow::ensure!(
+                user.contains('@'),
+                "name a user, as NAME@SITE. A site is put out with `gridmoot expel {user}`"
+            );
             connect()?.post::<Orders>("admin/orders", &AdminOrder::RevokeUser { user: user.clone() }).await?;
             say!(
                 "Every token and login of {user} is revoked. `gridmoot ban {user}` also refuses them new logins."
             );
             return Ok(());
         }
-        Command::Revoke { site } => Some(AdminOrder::Revoke { site }),
         Command::Reload => {
             let Orders { placement, .. } = connect()?.post("admin/orders", &AdminOrder::Reload).await?;
             say!("The node has read its site file again. Placement: {placement}.");
@@ -114,7 +117,7 @@ pub async fn run(command: Command, dir: Option<PathBuf>, json: bool) -> anyhow::
     let listed = |names: Vec<String>| [if names.is_empty() { "none".to_owned() } else { names.join(", ") }];
     let mut fields = Fields::default();
     fields.add("drained", listed(orders.drained)).add("banned", listed(orders.banned));
-    fields.add("revoked", listed(orders.revoked)).add("attempts here", [orders.hosting]);
+    fields.add("attempts here", [orders.hosting]);
     fields.add_placement(&orders.placement);
     fields.print()
 }

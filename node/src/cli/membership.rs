@@ -169,12 +169,6 @@ fn free_port(host: &str, port: u16) -> anyhow::Result<u16> {
 /// Needs the site's key and no running node: the node learns of it when it is redeemed.
 pub fn invite(dir: &SiteDir, life: Duration) -> anyhow::Result<Invitation> {
     let (settings, identity) = dir.load()?;
-    let founding = &identity.membership.founding;
-    ensure!(
-        founding.admins.contains(&identity.me.id),
-        "only the federation's admin site can invite: ask {} to run `gridmoot invite`",
-        founding.founder
-    );
     ensure!(
         settings.inbound != Inbound::None,
         "this site takes no connections (`inbound = \"none\"`), so nobody could redeem its invitation"

@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod demo;
 mod doctor;
+mod federation;
 mod follow;
 mod glue;
 mod history;
@@ -205,6 +206,8 @@ enum Command {
     History(history::Options),
     #[command(flatten)]
     Admin(admin::Command),
+    #[command(flatten)]
+    Federation(federation::Command),
     /// Run a probe job in each share, and say what works, what is enforced and how to mend the rest
     Doctor {
         /// How long to wait for each probe
@@ -285,7 +288,9 @@ async fn command(Cli { dir, at, json, command }: Cli) -> anyhow::Result<u8> {
         Command::Demo => demo::run().await?,
         Command::Init(options) => membership::init(&SiteDir::for_new_site(dir.clone())?, options).await?,
         Command::Invite { expires } => {
-            say!("{}", membership::invite(&SiteDir::find(dir.clone())?, expires.0)?)
+            let invitation = membership::invite(&SiteDir::find(dir.clone())?, expires.0)?;
+            federation::check_may_invite(&client()?).await?;
+            say!("{invitation}")
         }
         Command::Check { file } => check::run(&file, json)?,
         Command::Simulate(options) => simulate::run(&options, json)?,
@@ -310,6 +315,7 @@ async fn command(Cli { dir, at, json, command }: Cli) -> anyhow::Result<u8> {
             return follow::abandon(&client()?, &jobs, &Abandonment { site, rerun }, json).await;
         }
         Command::Remove { jobs, force } => return follow::remove(&client()?, &jobs, force, json).await,
+        Command::Federation(command) => federation::run(command, &client()?, json).await?,
         Command::Admin(command) => admin::run(command, dir.clone(), json).await?,
         Command::Fetch { job, into } => outputs::fetch(&client()?, &job, into, json).await?,
         Command::Doctor { timeout } => {

@@ -57,16 +57,19 @@ fn rows(site: &SiteStatus) -> Vec<[String; 10]> {
         SiteState::Home => "home",
         SiteState::Up => "up",
         SiteState::Unreachable => "unreachable",
-        SiteState::Revoked => "revoked",
+        SiteState::Incompatible => "incompatible",
+        SiteState::Disputed => "disputed",
+        SiteState::Left => "left",
+        SiteState::Expelled => "expelled",
     };
     let row = |share: Option<&ShareStatus>| {
         let amount = |name| share.and_then(|share| share.total.get(name));
         let free = |share: &ShareStatus| {
-            share.free.get(CPUS).filter(|_| site.state != SiteState::Unreachable).copied()
+            share.free.get(CPUS).filter(|_| matches!(site.state, SiteState::Home | SiteState::Up)).copied()
         };
         let notes = [
-            (site.state == SiteState::Revoked).then_some("is no longer a member"),
             site.problem.as_deref(),
+            site.admin.then_some("admin"),
             site.super_peer.then_some("super-peer"),
             site.submits_only.then_some("only submits"),
             share.and_then(|share| share.problem.as_deref()),

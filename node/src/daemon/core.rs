@@ -30,7 +30,9 @@ pub struct Core {
     pub overlay: Overlay,
     /// Of the last step.
     pub now: Now,
-    identity: Identity,
+    pub identity: Identity,
+    /// From a rotation until the restart that follows it.
+    pub is_changing_key: bool,
     store: Store,
     batch: Batch,
 }
@@ -48,8 +50,8 @@ impl Core {
         now: Now,
     ) -> io::Result<Self> {
         let boot = u64::from_le_bytes(crate::random_bytes());
-        let Identity { key, me, membership, federation } = identity.clone();
-        let roster = overlay::stored_roster(membership.founding, store)?;
+        let Identity { key, rotations, me, membership, federation } = identity.clone();
+        let roster = overlay::stored_roster(membership.founding, membership.roster, store)?;
         let contact = Contact {
             addresses: addresses::own_addresses(settings),
             reach: standing::at_start(settings, roster.get(me.id).and_then(|entry| entry.contact.as_ref())),
@@ -60,8 +62,9 @@ impl Core {
         let credentials = Credentials { me: me.clone(), key, certificate: membership.certificate };
         let mut overlay = Overlay::new(credentials, roster.into(), contact, settings.discovery, boot);
         overlay.restore(store)?;
-        for fact in membership.roster {
-            overlay.publish(fact, now.moment).map_err(io::Error::other)?;
+        // The store lacks them after a crash in the midst of a rotation, or if it is from an older backup.
+        for rotation in rotations {
+            overlay.publish(Fact::Decree(rotation), now.moment).map_err(io::Error::other)?;
         }
         let mut site = Site::restore(me, federation, policies, boot, store, now)?;
         overlay.brief(&mut site, now);
@@ -70,6 +73,7 @@ impl Core {
             overlay,
             now,
             identity: identity.clone(),
+            is_changing_key: false,
             store: store.clone(),
             batch: Batch::default(),
         })
@@ -125,9 +129,6 @@ impl Core {
         now: Now,
     ) -> io::Result<Result<Membership, JoinRefusal>> {
         let Ok(terms) = invitation.terms() else { return Ok(Err(JoinRefusal::NotIssuedHere)) };
-        if self.roster().charter().is_expelled(applicant.id) {
-            return Ok(Err(JoinRefusal::Revoked));
-        }
         // Whether it has been used may be among the records that were lost.
         if self.store.get::<Counter>(&restored_at_key())?.is_some_and(|restored| terms.issued.0 < restored.0)
         {
@@ -142,10 +143,11 @@ impl Core {
         let members: Vec<Member> = self.roster().entries().map(|entry| entry.member.clone()).collect();
         let founding = self.identity.membership.founding.clone();
         let application = Application { applicant, invitation, redeemed, members: &members };
-        let certificate = match application.decide(&founding, &self.identity.key, now.wall) {
-            Ok(certificate) => certificate,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+        let certificate =
+            match application.decide(self.charter(), (self.identity.me.id, &self.identity.key), now.wall) {
+                Ok(certificate) => certificate,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
         tracing::info!(site = %applicant.name, "admitted to the federation");
         self.batch.put(key, &Redemption(applicant.clone()));
         let card = Card { certificate: certificate.clone(), contact: None };

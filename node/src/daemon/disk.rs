@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -117,10 +116,7 @@ impl Disk {
             // A quota does not show as a full disk, and would have this go round at full speed.
             std::thread::sleep(Duration::from_secs(1));
         }
-        let mut arguments = std::env::args_os();
-        let name = arguments.next().unwrap_or_default();
-        let error = std::process::Command::new("/proc/self/exe").arg0(name).args(arguments).exec();
-        tracing::error!("cannot restart: {error}");
+        super::restart();
     }
 
     fn reserve(&self) -> PathBuf {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gridmoot_discovery::overlay::Order;
 use gridmoot_protocol::step::{Assignment, Effect};
 
-use super::{Core, Node, homecoming, hosting, inheriting, tenancies};
+use super::{Core, Node, homecoming, hosting, inheriting, status, tenancies};
 use crate::{
     drivers::Manager,
     net::{Command, Parcel},
@@ -39,10 +39,22 @@ pub fn obey(node: &Arc<Node>, core: &Core, order: Order) {
     let name = |site| core.roster().get(site).map(|entry| tracing::field::display(&entry.member.name));
     match order {
         Order::Send(to, note) => node.net.send(to, Parcel::Note(note)),
-        Order::Admit(member) => node.net.command(Command::Admit(member)),
-        Order::Expel(site) => {
-            tracing::warn!(site = name(site), "it is revoked, and no longer a member");
-            node.net.command(Command::Expel(site));
+        Order::Admit(member) => {
+            let key = core.charter().key_of(member.id);
+            node.net.command(Command::Admit(member, key))
+        }
+        Order::CutOff(site) => {
+            match core.roster().get(site).and_then(|entry| status::trouble(core.roster(), entry)) {
+                Some(trouble) => tracing::warn!(site = name(site), "it {trouble}"),
+                None => {
+                    tracing::info!(site = name(site), key = %core.charter().key_of(site), "it is a member")
+                }
+            }
+            node.net.command(Command::CutOff(site));
+            spawn(tenancies::evict_unwelcome(node.clone()));
+        }
+        Order::OwnStatus => {
+            core.report_isolation();
             spawn(tenancies::evict_unwelcome(node.clone()));
         }
         Order::Dial(route) => node.net.command(Command::Dial(route)),

@@ -13,6 +13,7 @@ mod inheriting;
 pub mod janitor;
 pub mod lookups;
 pub mod reload;
+pub mod status;
 pub mod tenancies;
 pub mod visitors;
 mod watchers;
@@ -128,6 +129,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     }
     let mut core = Core::restore(&identity, &store, policies, &settings, engine.now())
         .with_context(|| format!("cannot read the store in {}", dir.store().display()))?;
+    core.report_isolation();
     reload::check_still_served(&core, |name| managers.contains_key(name))?;
     reload::take_on_placement(&mut core, &settings, engine.now());
 
@@ -162,6 +164,7 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     }
     tokio::spawn(disk::watch(node.clone()));
     tokio::spawn(janitor::run(node.clone()));
+    tokio::spawn(tenancies::evict_unwelcome(node.clone()));
     tokio::spawn(tick(node.clone()));
     tokio::spawn(network.run(node.clone()));
     tokio::spawn(visitors::keep_homes_told(node.clone()));
@@ -179,6 +182,15 @@ pub async fn run(dir: &SiteDir) -> anyhow::Result<()> {
     }
     tracing::info!("stopping; running jobs carry on, and are picked up at the next start");
     Ok(())
+}
+
+/// Becomes a new node, in the same process. Returns if it cannot.
+pub fn restart() {
+    use std::os::unix::process::CommandExt;
+    let mut arguments = std::env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    let error = std::process::Command::new("/proc/self/exe").arg0(name).args(arguments).exec();
+    tracing::error!("cannot restart: {error}");
 }
 
 async fn tick(node: Arc<Node>) {

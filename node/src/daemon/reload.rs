@@ -46,8 +46,9 @@ pub fn take_on_placement(core: &mut Core, SiteFile { placement, site, .. }: &Sit
     core.handle(Event::Placement(placement.clone()), now);
     let (strategy, broker) = (placement.strategy, placement.broker.as_ref());
     tracing::info!(%strategy, fan_out = placement.fan_out, broker = broker.map(SiteName::as_str), "placement");
-    let is_member =
-        |name: &SiteName| name == site || core.roster().named(name).is_some_and(|entry| !entry.is_expelled);
+    let is_member = |name: &SiteName| {
+        name == site || core.roster().named(name).is_some_and(|entry| !entry.status.is_gone())
+    };
     if let Some(broker) = broker.filter(|name| !is_member(name)) {
         tracing::warn!(
             "the broker {broker} is no member of the federation, so this site places its own jobs"

@@ -60,9 +60,13 @@ impl Tenancies {
 /// Removes the batch jobs that banned users, and those of former members, have submitted by themselves.
 pub async fn evict_unwelcome(node: Arc<Node>) {
     let unwelcome = |core: &Core| {
+        let is_gone = |site: &gridmoot_protocol::ids::SiteName| {
+            core.roster().named(site).is_some_and(|entry| entry.status.is_gone())
+        };
         let is_unwelcome = |user: &User| {
             core.site.controls().bans(user)
-                || core.roster().named(&user.site).is_some_and(|entry| entry.is_expelled)
+                || (user.site != core.identity.me.name
+                    && (is_gone(&core.identity.me.name) || is_gone(&user.site)))
         };
         let theirs = core.site.host().tenancies().filter(|tenancy| is_unwelcome(&tenancy.user));
         Vec::from_iter(theirs.map(|tenancy| tenancy.account.clone()))

@@ -117,7 +117,7 @@ async fn tell_home(
     let home = node
         .engine
         .read(move |core| {
-            core.roster().named(&name).filter(|home| !home.is_expelled).map(|home| home.member.id)
+            core.roster().named(&name).filter(|home| !home.status.is_gone()).map(|home| home.member.id)
         })
         .await;
     if let Some(home) = home {

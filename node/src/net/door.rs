@@ -5,13 +5,14 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use gridmoot_config::site::SiteFile;
-use gridmoot_discovery::card::{Card, Fact};
+use gridmoot_discovery::card::Fact;
 use gridmoot_protocol::{
-    codec::{KIB, MIB},
+    codec::{self, MIB},
     enveloped,
-    ids::SiteName,
-    membership::{Certificate, Invitation, JoinRefusal, Member},
+    ids::{SiteId, SiteName},
+    membership::{Certificate, Invitation, JoinRefusal, Member, OtherVersion},
     signed::SiteKey,
+    time::Now,
 };
 use libp2p::{
     PeerId,
@@ -21,28 +22,37 @@ use libp2p_stream::Control;
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, time::timeout};
 
-use super::{Channel, DOOR, addresses, frames, open, pipes::Pipes, transport};
+use super::{Channel, DOOR, addresses, frames, open, pipes::Pipes, transport, versions};
 use crate::{
-    daemon::Node,
+    daemon::{Core, Node},
+    lock,
     site_dir::{Membership, SiteDir},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const PAPERS_MAX: usize = 4096;
+/// Each costs a check of a signature, and anyone may knock.
+const REFUSED_PAPERS_MAX: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Knock {
-    Join { invitation: Invitation, name: SiteName },
-    Introduce(Certificate),
+    Join {
+        invitation: Invitation,
+        name: SiteName,
+    },
+    /// With the facts that bear the certificate and the caller's key out.
+    Introduce(Certificate, #[serde(deserialize_with = "codec::at_most::<PAPERS_MAX, _, _>")] Vec<Fact>),
 }
 
-enveloped!(Knock, Knock, version 1, max 8 * KIB);
+enveloped!(Knock, Knock, version 1, max MIB);
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Answer {
     Joined(Membership),
     NotJoined(JoinRefusal),
     Recognised,
-    NotRecognised,
+    /// With the facts that say why, for a caller that an admin once admitted.
+    NotRecognised(#[serde(deserialize_with = "codec::at_most::<PAPERS_MAX, _, _>")] Vec<Fact>),
 }
 
 enveloped!(Answer, KnockAnswer, version 1, max 32 * MIB);
@@ -50,6 +60,10 @@ enveloped!(Answer, KnockAnswer, version 1, max 32 * MIB);
 pub(super) async fn answer(node: Arc<Node>, peer: PeerId, mut channel: Channel) -> io::Result<()> {
     // The transport has proved that the caller holds this key.
     let caller = transport::site_id(peer).ok_or(io::ErrorKind::PermissionDenied)?;
+    if let Err(version) = timeout(PATIENCE, versions::exchange(&mut channel)).await?? {
+        node.net.peers.site(peer).into_iter().for_each(|site| note_version(&node, site, version.clone()));
+        return channel.shutdown().await;
+    }
     let answer = match timeout(PATIENCE, frames::read(&mut channel)).await?? {
         Knock::Join { invitation, name } => {
             let applicant = Member { id: caller, name };
@@ -57,27 +71,59 @@ pub(super) async fn answer(node: Arc<Node>, peer: PeerId, mut channel: Channel) 
                 node.engine.change(move |core, now| core.redeem(&applicant, &invitation, now)).await?;
             decided.map_or_else(Answer::NotJoined, Answer::Joined)
         }
-        Knock::Introduce(certificate) => match node.identity.membership.founding.check(&certificate) {
-            Some(member) if member.id == caller => {
-                let card = Fact::Card(Card { certificate, contact: None });
-                let recognised = node.engine.change(move |core, now| {
-                    core.overlay.publish(card, now.moment).is_ok() && core.roster().member(caller).is_some()
-                });
-                if recognised.await { Answer::Recognised } else { Answer::NotRecognised }
-            }
-            _ => Answer::NotRecognised,
-        },
+        Knock::Introduce(certificate, papers) => {
+            let judge = move |core: &Core, ()| recognise(core, caller, &certificate);
+            node.engine.change_then_read(|core, now| take_papers(core, papers, now), judge).await
+        }
     };
     timeout(PATIENCE, frames::write(&mut channel, &answer)).await??;
     channel.shutdown().await
 }
 
-/// Shows this site's certificate to a member that has not yet heard of it.
-pub(super) async fn introduce(node: &Node, peer: PeerId) -> io::Result<()> {
-    match knock(&node.net.door, peer, &Knock::Introduce(node.identity.membership.certificate.clone())).await?
-    {
-        Answer::Recognised => Ok(()),
-        _ => Err(io::Error::other("it refused this site's certificate, which may have been revoked")),
+fn take_papers(core: &mut Core, papers: Vec<Fact>, now: Now) {
+    let refused = papers.into_iter().filter_map(|fact| core.overlay.publish(fact, now.moment).err());
+    refused.take(REFUSED_PAPERS_MAX).for_each(drop);
+    core.overlay.brief(&mut core.site, now);
+}
+
+fn recognise(core: &Core, key: SiteId, certificate: &Certificate) -> Answer {
+    let charter = core.charter();
+    let site = certificate.verify(charter.federation()).ok().map(|member| member.id);
+    match site.filter(|site| charter.has_governed(certificate.signer()) && charter.has_had(*site, key)) {
+        Some(site) if core.roster().member(site).is_some_and(|entry| entry.key == key) => Answer::Recognised,
+        site => Answer::NotRecognised(site.map(|site| papers(core, site)).unwrap_or_default()),
+    }
+}
+
+fn papers(core: &Core, site: SiteId) -> Vec<Fact> {
+    core.roster().papers(site).into_iter().take(PAPERS_MAX).collect()
+}
+
+/// Shows this site's certificate to a member that serves it nothing. An error is in words for `sites`.
+pub(super) async fn introduce(node: &Arc<Node>, site: SiteId, peer: PeerId) -> io::Result<()> {
+    let (me, certificate) = (node.identity.me.id, node.identity.membership.certificate.clone());
+    let introduction = Knock::Introduce(certificate, node.engine.read(move |core| papers(core, me)).await);
+    let answer = knock(&node.net.door, peer, &introduction).await?.map_err(|version| {
+        note_version(node, site, version.clone());
+        io::Error::other(version)
+    })?;
+    node.net.forget_version(site);
+    match answer {
+        Answer::Recognised => return Ok(()),
+        Answer::NotRecognised(papers) => node.engine.change(|core, now| take_papers(core, papers, now)).await,
+        _ => {}
+    }
+    Err(io::Error::other("it does not take this site as a member"))
+}
+
+/// Logs it once, and not at every try.
+fn note_version(node: &Arc<Node>, site: SiteId, version: OtherVersion) {
+    if lock(&node.net.other_versions).insert(site, version.clone()).as_ref() != Some(&version) {
+        let engine = node.engine.clone();
+        tokio::spawn(async move {
+            let name = engine.read(move |core| Some(core.roster().get(site)?.member.name.to_string())).await;
+            tracing::warn!(site = name, "{version}");
+        });
     }
 }
 
@@ -113,7 +159,7 @@ pub async fn join(
     addresses::routes(&terms.addresses, settings).await.try_with(connect).await.map_err(unreachable)?;
     let request = Knock::Join { invitation, name: settings.site.clone() };
     let answer = tokio::select! {
-        answer = knock(&control, issuer, &request) => answer.context("the inviting site did not answer: try again")?,
+        answer = knock(&control, issuer, &request) => answer.context("the inviting site did not answer: try again")?.context("cannot join through the inviting site")?,
         () = swarm.by_ref().for_each(async |_| {}) => unreachable!("a swarm never ends"),
     };
     match answer {
@@ -123,11 +169,14 @@ pub async fn join(
     }
 }
 
-async fn knock(control: &Control, peer: PeerId, knock: &Knock) -> io::Result<Answer> {
+async fn knock(control: &Control, peer: PeerId, knock: &Knock) -> io::Result<Result<Answer, OtherVersion>> {
     timeout(PATIENCE, async {
         let mut channel = open(control, peer, DOOR).await?;
+        if let Err(version) = versions::exchange(&mut channel).await? {
+            return Ok(Err(version));
+        }
         frames::write(&mut channel, knock).await?;
-        frames::read(&mut channel).await
+        frames::read(&mut channel).await.map(Ok)
     })
     .await?
 }

@@ -43,10 +43,10 @@ pub async fn keep(
         }
         match outcome {
             Ok(()) => {}
-            // It takes this site for a stranger.
+            // It takes this site for a stranger, or speaks another version.
             Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                if let Err(error) = door::introduce(&node, peer).await {
-                    tracing::warn!(site = %member.name, "it does not take this site as a member: {error}");
+                if let Err(error) = door::introduce(&node, member.id, peer).await {
+                    tracing::debug!(site = %member.name, "{error}");
                     node.engine.tell(Input::DialFailed(member.id, error.to_string())).await;
                     let _ = timeout(OPEN_WITHIN, connection.changed()).await;
                     if connection.borrow().is_none() {
@@ -79,6 +79,7 @@ async fn carry(
     let mut channel = timeout(OPEN_WITHIN, open(&node.net.streams, peer, MESSAGES)).await??;
     while outbox.try_recv().is_ok() {}
     *linked = true;
+    node.net.forget_version(member.id);
     let site = member.id;
     node.engine.change(move |core, now| core.hear(Input::Linked(site), now)).await;
     node.net.linked.notify_waiters();

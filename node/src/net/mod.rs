@@ -9,6 +9,7 @@ mod dial_back;
 pub mod door;
 pub mod frames;
 mod link;
+mod peers;
 mod pipes;
 pub mod private;
 mod proxy;
@@ -18,6 +19,7 @@ mod shortcut;
 pub mod standing;
 mod swarm;
 pub mod transport;
+mod versions;
 pub mod visits;
 mod window;
 
@@ -34,7 +36,11 @@ use gridmoot_discovery::{
     note::Note,
     overlay::{Input, Route, Use},
 };
-use gridmoot_protocol::{ids::SiteId, membership::Member, message::Message};
+use gridmoot_protocol::{
+    ids::SiteId,
+    membership::{Member, OtherVersion},
+    message::Message,
+};
 use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use libp2p_stream::{Control, OpenStreamError};
 pub use swarm::Network;
@@ -54,8 +60,12 @@ const MESSAGES: StreamProtocol = StreamProtocol::new("/gridmoot/messages/1");
 const FILES: StreamProtocol = StreamProtocol::new("/gridmoot/files/1");
 const RELAY: StreamProtocol = StreamProtocol::new("/gridmoot/relay/1");
 const QUESTIONS: StreamProtocol = StreamProtocol::new("/gridmoot/reach/1");
-/// The only protocol that a stranger is offered.
-const DOOR: StreamProtocol = StreamProtocol::new("/gridmoot/door/1");
+const _: () = assert!(
+    gridmoot_protocol::VERSION == 1,
+    "the members' protocols end in it, so other versions must knock"
+);
+/// The only protocol that a stranger is offered. Its name never changes: see [`versions`].
+const DOOR: StreamProtocol = StreamProtocol::new("/gridmoot/door");
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -72,8 +82,9 @@ const LINK_WITHIN: Duration = Duration::from_secs(6);
 /// What the rest of the node asks of the swarm's task. Only members cause these, a few each.
 #[derive(Debug)]
 pub enum Command {
-    Admit(Member),
-    Expel(SiteId),
+    /// With the key that it has now.
+    Admit(Member, SiteId),
+    CutOff(SiteId),
     Dial(Route),
     /// One step of a dial: try these at once, and keep the first that answers.
     Connect(SiteId, Vec<Multiaddr>, oneshot::Sender<Result<(), String>>),
@@ -103,6 +114,9 @@ pub struct Net {
     /// The others that this site is attached to, and what it has told everyone of reaching it.
     super_peers: watch::Sender<Vec<SiteId>>,
     reach: watch::Sender<Reach>,
+    peers: Arc<peers::Peers>,
+    /// The members that spoke another version when last heard.
+    other_versions: Arc<Mutex<HashMap<SiteId, OtherVersion>>>,
 }
 
 #[derive(Clone)]
@@ -128,6 +142,14 @@ impl Net {
     pub fn command(&self, command: Command) {
         // The swarm's task ends only with the process.
         let _ = self.commands.send(command);
+    }
+
+    pub fn other_version(&self, site: SiteId) -> Option<OtherVersion> {
+        lock(&self.other_versions).get(&site).cloned()
+    }
+
+    fn forget_version(&self, site: SiteId) {
+        lock(&self.other_versions).remove(&site);
     }
 
     /// Drops it if the link is down or far behind. Whatever matters is said again.
@@ -231,12 +253,12 @@ impl Net {
     }
 
     fn connected_peer(&self, site: SiteId) -> io::Result<PeerId> {
-        let peer = self.way_to(site).and(transport::peer_id(site));
+        let peer = self.way_to(site).and(self.peers.peer(site));
         peer.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "the site is out of reach"))
     }
 
     fn link(&self, peer: PeerId) -> io::Result<Link> {
-        let link = transport::site_id(peer).and_then(|site| lock(&self.links).get(&site).cloned());
+        let link = self.peers.site(peer).and_then(|site| lock(&self.links).get(&site).cloned());
         link.ok_or(io::ErrorKind::PermissionDenied.into())
     }
 }

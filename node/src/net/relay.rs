@@ -14,7 +14,7 @@ use tokio::{
 };
 use yamux::Mode;
 
-use super::{Channel, Link, Net, RELAY, allowance::COSTLY, frames, open, transport, window::narrow};
+use super::{Channel, Link, Net, RELAY, allowance::COSTLY, frames, open, window::narrow};
 use crate::daemon::Node;
 
 /// At once: in all, and for one site.
@@ -73,7 +73,7 @@ pub async fn serve(node: Arc<Node>, peer: PeerId, mut near: Channel) -> io::Resu
 async fn reach_far_end(node: &Node, asker: SiteId, far: PeerId) -> io::Result<(Link, Channel)> {
     rate(node)?;
     let unlinked = || io::Error::other("it has no link to that site either");
-    let site = transport::site_id(far).ok_or_else(unlinked)?;
+    let site = node.net.peers.site(far).ok_or_else(unlinked)?;
     if node.net.way_to(site).is_none() && dials_for(node, asker, site).await {
         let _held = node.net.hold(site);
         node.net.await_link(site).await.map_err(|_| unlinked())?;

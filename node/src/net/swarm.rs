@@ -30,6 +30,7 @@ use super::{
     allowance::{Allowance, COSTLY},
     connections::{Connection, Way},
     dial, door, link,
+    peers::Peers,
     pipes::{self, Circuits, Pipes},
     questions, relay, shortcut, standing, transport,
 };
@@ -67,6 +68,7 @@ pub struct Network {
     /// The latest dial to each member, with the number of the contact that it went by.
     dials: HashMap<SiteId, (u64, JoinHandle<()>)>,
     connecting: HashMap<ConnectionId, oneshot::Sender<Result<(), String>>>,
+    peers: Arc<Peers>,
     members: HashMap<PeerId, Member>,
     /// The members that are connected, or lately were.
     connections: HashMap<PeerId, watch::Sender<Option<Connection>>>,
@@ -104,6 +106,8 @@ impl Network {
             commands: sender,
             engine,
             linked: Arc::default(),
+            peers: Arc::default(),
+            other_versions: Arc::default(),
             streams: behaviour.members.inner.streams.new_control(),
             door: behaviour.door.new_control(),
             links: Arc::default(),
@@ -117,8 +121,9 @@ impl Network {
         let pipes = Pipes { circuits: Some(Circuits { net: net.clone(), arrivals }), ..pipes };
         let mut swarm = transport::swarm(&identity.key, pipes, behaviour);
         transport::listen(&mut swarm, settings)?;
+        let peers = net.peers.clone();
         let (dials, connecting, members, connections, closed, strangers) = Default::default();
-        Ok((Self { swarm, commands, dials, connecting, members, connections, closed, strangers }, net))
+        Ok((Self { swarm, peers, commands, dials, connecting, members, connections, closed, strangers }, net))
     }
 
     pub async fn run(mut self, node: Arc<Node>) {
@@ -145,13 +150,14 @@ impl Network {
 
     fn obey(&mut self, command: Command, node: &Arc<Node>) {
         match command {
-            Command::Admit(member) => {
-                let Some(peer) = transport::peer_id(member.id) else { return };
+            Command::Admit(member, key) => {
+                let Some(peer) = transport::peer_id(key) else { return };
+                self.peers.insert(member.id, peer);
                 self.swarm.behaviour_mut().members.add_member(peer);
                 self.members.insert(peer, member);
             }
-            Command::Expel(site) => {
-                let Some(peer) = transport::peer_id(site) else { return };
+            Command::CutOff(site) => {
+                let Some(peer) = self.peers.remove(site) else { return };
                 self.swarm.behaviour_mut().members.remove_member(peer);
                 self.members.remove(&peer);
                 lock(&node.net.links).remove(&site);
@@ -172,13 +178,13 @@ impl Network {
             }
             Command::Connect(site, routes, tell) => self.connect(site, routes, tell),
             Command::HangUp(site) => {
-                _ = transport::peer_id(site).map(|peer| self.swarm.disconnect_peer_id(peer))
+                _ = self.peers.peer(site).map(|peer| self.swarm.disconnect_peer_id(peer))
             }
         }
     }
 
     fn connect(&mut self, site: SiteId, routes: Vec<Multiaddr>, tell: oneshot::Sender<Result<(), String>>) {
-        let Some(peer) = transport::peer_id(site).filter(|peer| self.members.contains_key(peer)) else {
+        let Some(peer) = self.peers.peer(site) else {
             return;
         };
         let options = DialOpts::peer_id(peer).addresses(routes).condition(PeerCondition::Always).build();

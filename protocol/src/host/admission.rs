@@ -131,8 +131,12 @@ impl Host {
         } else {
             award.spec.verify(self.federation).ok()
         }?;
+        // A job may be older than its origin's key. The link that brought it has proved the present one.
+        let signer = award.spec.signer();
+        let is_origins_key =
+            signer == from.id || self.charter.as_ref().is_some_and(|it| it.has_had(from.id, signer));
         let genuine = spec.validate().is_ok()
-            && award.spec.signer() == from.id
+            && is_origins_key
             && spec.id(from.id) == award.attempt.job
             && award.sequence < u64::MAX
             && (1..=PACK_MAX as u64).contains(&award.indices.len())

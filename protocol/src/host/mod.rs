@@ -199,6 +199,10 @@ impl Host {
         });
     }
 
+    pub(crate) fn readmit(&mut self, origin: SiteId) {
+        self.expelled.remove(&origin);
+    }
+
     fn stop_each(&mut self, now: Now, step: &mut Step, to_cancel: impl Fn(&Hosted) -> Option<IndexSet>) {
         let orders =
             self.attempts.iter().filter_map(|(id, attempt)| Some((*id, to_cancel(&attempt.hosted)?)));

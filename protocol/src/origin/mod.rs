@@ -37,6 +37,7 @@ use self::{
     mandates::Mandates, recovery::Recovery, tracking::Watch,
 };
 use crate::{
+    charter::Charter,
     codec::CodecError,
     controls::Controls,
     ids::{AttemptId, FederationId, JobId, SiteId, User},
@@ -79,6 +80,8 @@ pub struct Origin {
     sees_all: bool,
     /// Former members. They stay among the peers, to be named in the jobs that they ran.
     expelled: BTreeSet<SiteId>,
+    /// Past ones too.
+    own_keys: Vec<SiteId>,
     controls: Controls,
     /// Unfinished jobs only.
     jobs: BTreeMap<JobId, Job>,
@@ -132,6 +135,7 @@ impl Origin {
             described: BTreeSet::new(),
             sees_all: true,
             expelled: BTreeSet::new(),
+            own_keys: vec![me],
             controls: Controls::default(),
             jobs: BTreeMap::new(),
             jobs_by_owner: BTreeMap::new(),
@@ -310,9 +314,7 @@ impl Origin {
     }
 
     pub(crate) fn update_peer(&mut self, peer: Peer) {
-        if self.expelled.contains(&peer.member.id) {
-            return;
-        }
+        self.expelled.remove(&peer.member.id);
         // A change of load alone can wait for the next tick.
         let is_same = self.peers.get(&peer.member.id).is_some_and(|known| {
             let [old, new] = [known, &peer].map(|peer| peer.shares.as_deref());
@@ -335,6 +337,11 @@ impl Origin {
         }
         self.controls = controls;
         self.demand.review_all();
+    }
+
+    pub(crate) fn update_charter(&mut self, charter: &Charter) {
+        self.own_keys = charter.keys_of(self.me).collect();
+        self.doubt_mandates();
     }
 
     pub(crate) fn expel(&mut self, member: Member) {

@@ -191,7 +191,7 @@ impl Origin {
             });
             if let Some(signed) = signed.filter(|_| !known)
                 && let Ok(spec) = signed.verify(self.federation)
-                && signed.signer() == self.me
+                && self.own_keys.contains(&signed.signer())
                 && spec.id(self.me) == id
             {
                 let record = Submitted {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use data_encoding::HEXLOWER;
 use gridmoot_protocol::{
-    charter::Decree,
+    charter::{Decree, Office, Succession, Upheld},
     codec::{self, Enveloped},
     continuity::{Heard, Stamp},
     controls::Controls,
@@ -305,6 +305,10 @@ fn host_records() -> String {
 #[test]
 fn every_message_and_record_keeps_its_bytes() {
     let member = Member { id: key(2).id(), name: "south".parse().unwrap() };
+    let (office, certificate) =
+        (Office { site: member.id, key: key(3).id() }, founding().certify(&key(1), &member));
+    let successor = key(3).sign(founding().id(), &Succession(member.id)).ok();
+    let upheld = Upheld::from([certificate.digest()]);
     let controls = Controls {
         drained: [("a@b".parse().unwrap(), "c".into())].into(),
         banned: ["ada@north".parse().unwrap()].into(),
@@ -317,7 +321,11 @@ fn every_message_and_record_keeps_its_bytes() {
         line("invitation", &invitation(&key(1))),
         line("member", &member),
         line("redemption", &Redemption(member.clone())),
-        line("decree", &Decree::Expel(member.id)),
+        line("appointment", &Decree::Appoint(office)),
+        line("dismissal", &Decree::Dismiss { office, upheld: upheld.clone() }),
+        line("expulsion", &Decree::Expel { site: member.id, yields_name: true, upheld: upheld.clone() }),
+        line("rotation", &Decree::Retire { certificate: certificate.clone(), successor, upheld }),
+        line("witness", &Decree::Witness { decree: certificate.digest(), certificate }),
         line("counter", &Counter(300)),
         line("job-id", &ATTEMPT.job),
         line("heard", &Heard(member.id, Stamp { boot: 1, began: 2, generation: 3 })),

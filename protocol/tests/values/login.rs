@@ -42,7 +42,7 @@ pub fn login_from(site: u8, revocations: u64, roams: bool) -> Login {
 }
 
 fn charter(decrees: &[(u8, Decree)]) -> Charter {
-    let mut charter = Charter::new(founding());
+    let mut charter = Charter::new(founding(), []);
     for (signer, decree) in decrees {
         charter.enact(&key(*signer).sign(founding().id(), decree).unwrap());
     }
@@ -80,7 +80,13 @@ fn only_her_own_site_vouches_for_a_user_and_only_while_it_is_a_member() {
     assert!(refused(&false_login, charter(&[])));
     false_login.pass.certificate = certificate(NORTH);
     assert!(refused(&false_login, charter(&[])));
-    assert!(refused(&login_from(NORTH, 0, true), charter(&[(2, Decree::Expel(key(NORTH).id()))])));
+    assert!(refused(
+        &login_from(NORTH, 0, true),
+        charter(&[(
+            2,
+            Decree::Expel { site: key(NORTH).id(), yields_name: false, upheld: Default::default() }
+        )])
+    ));
 }
 
 #[test]

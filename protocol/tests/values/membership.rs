@@ -1,4 +1,5 @@
 use gridmoot_protocol::{
+    charter::Charter,
     membership::{Application, BadInvitation, Founding, Invitation, JoinRefusal, Member, Redemption},
     time::Timestamp,
 };
@@ -32,8 +33,10 @@ impl Issuer {
     fn apply(&mut self, applicant: &Member, now: Timestamp) -> Result<(), JoinRefusal> {
         let Self { founding, invitation, redeemed, members } = self;
         let application = Application { applicant, invitation, redeemed: redeemed.clone(), members };
-        let certificate = application.decide(founding, &key(1), now)?;
-        assert_eq!(founding.check(&certificate).as_ref(), Some(applicant));
+        let mut charter = Charter::new(founding.clone(), []);
+        members.iter().for_each(|member| charter.admit(member, &founding.certify(&key(1), member)));
+        let certificate = application.decide(&charter, (key(1).id(), &key(1)), now)?;
+        assert_eq!(charter.check(&certificate).as_ref(), Some(applicant));
         *redeemed = Some(Redemption(applicant.clone()));
         members.push(applicant.clone());
         Ok(())
@@ -93,14 +96,18 @@ fn an_invitation_is_void_in_a_federation_founded_anew() {
 fn a_site_that_is_no_admin_admits_nobody() {
     let (applicant, invitation) = (&member(5, "south"), &invitation(&key(9)));
     let application = Application { applicant, invitation, redeemed: None, members: &[] };
-    assert_eq!(application.decide(&founding(), &key(9), EXPIRY), Err(JoinRefusal::NotIssuedHere));
+    assert_eq!(
+        application.decide(&Charter::new(founding(), []), (key(9).id(), &key(9)), EXPIRY),
+        Err(JoinRefusal::NotAdmin)
+    );
 }
 
 #[test]
 fn a_certificate_counts_only_from_an_admin() {
     let (founding, south) = (founding(), member(5, "south"));
-    assert_eq!(founding.check(&founding.certify(&key(5), &south)), None);
-    assert_eq!(founding.check(&founding.certify(&key(2), &south)), Some(south));
+    let charter = Charter::new(founding.clone(), []);
+    assert_eq!(charter.check(&founding.certify(&key(5), &south)), None);
+    assert_eq!(charter.check(&founding.certify(&key(2), &south)), Some(south));
 }
 
 #[test]
@@ -118,8 +125,8 @@ fn an_invitation_cut_short_or_mistyped_is_refused() {
     let text = invitation(&key(1)).to_string();
     for (at, right) in text.char_indices() {
         let wrong = if right == '2' { '3' } else { '2' };
-        assert_eq!(text[..at].parse::<Invitation>(), Err(BadInvitation), "cut at {at}");
+        assert_eq!(text[..at].parse::<Invitation>(), Err(BadInvitation::Torn), "cut at {at}");
         let mistyped = format!("{}{wrong}{}", &text[..at], &text[at + 1..]);
-        assert_eq!(mistyped.parse::<Invitation>(), Err(BadInvitation), "mistyped at {at}");
+        assert!(mistyped.parse::<Invitation>().is_err(), "mistyped at {at}");
     }
 }

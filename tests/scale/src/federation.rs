@@ -93,16 +93,16 @@ impl Federation {
         };
         let contact =
             Contact { number: 1, addresses: vec!["login.example.org:7410".to_owned()], ..Contact::default() };
-        let mut roster = Roster::new(founding.clone());
+        let mut cards = Vec::new();
         let credentials = Vec::from_iter(keys.iter().enumerate().map(|(number, key)| {
             let me = Member { id: key.id(), name: format!("site{number}").parse().expect("a name") };
             let certificate = founding.certify(&keys[0], &me);
             let card =
                 Card { certificate: certificate.clone(), contact: key.sign(founding.id(), &contact).ok() };
-            roster.remember(Fact::Card(card)).expect("it is well formed");
+            cards.push(Fact::Card(card));
             Credentials { me, key: key.clone(), certificate }
         }));
-        let roster = Arc::new(roster);
+        let roster = Arc::new(Roster::restore(founding.clone(), cards).expect("they are well formed"));
         let start = |(credentials, cluster)| {
             Node::start(credentials, roster.clone(), contact.clone(), peering, cluster, rng.u64(..))
         };
@@ -322,7 +322,7 @@ impl Federation {
                 self.count(site, self.numbers[&route.site], BYTES_FOR_A_DIAL, false);
                 self.plan(3 * DELAY, site, Happening::Connect(self.numbers[&route.site]));
             }
-            Order::HangUp(other) | Order::Expel(other) => {
+            Order::HangUp(other) | Order::CutOff(other) => {
                 self.plan(DELAY, site, Happening::Lose(self.numbers[&other]))
             }
             Order::Send(..) if self.rng.f64() < self.loss => {}

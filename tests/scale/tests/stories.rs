@@ -77,7 +77,10 @@ fn what_was_lost_is_repaired() {
     let (mut federation, jobs) = populate(60, Form::Categorised, 4);
     let (expelled, now) = (federation.id(59), federation.now().moment);
     federation.loss = 1.0;
-    federation.stir(0).decree(&Decree::Expel(expelled), now).unwrap();
+    federation
+        .stir(0)
+        .decree(&Decree::Expel { site: expelled, yields_name: false, upheld: Default::default() }, now)
+        .unwrap();
     federation.sites().for_each(|site| federation.set_busy(site, true));
     federation.run_for(seconds(8));
     federation.loss = 0.5;
@@ -95,7 +98,10 @@ fn a_decree_reaches_every_member_at_once_even_if_it_expels_a_super_peer() {
     let (mut federation, _) = populate(100, Form::Categorised, 5);
     let expelled = *federation.super_peers().last().unwrap();
     let (id, now) = (federation.id(expelled), federation.now().moment);
-    federation.stir(0).decree(&Decree::Expel(id), now).unwrap();
+    federation
+        .stir(0)
+        .decree(&Decree::Expel { site: id, yields_name: false, upheld: Default::default() }, now)
+        .unwrap();
     let all_know = |it: &Federation| {
         it.sites().all(|site| site == expelled || it.overlay(site).roster().member(id).is_none())
     };

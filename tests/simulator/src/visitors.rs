@@ -79,7 +79,7 @@ impl World {
 
     pub(crate) fn tell_charter(&mut self, site: usize) {
         let (mut charter, count) =
-            (Charter::new(ABROAD.founding.clone()), self.nodes[site].revocations.heard);
+            (Charter::new(ABROAD.founding.clone(), []), self.nodes[site].revocations.heard);
         if count > 0 {
             let (certificate, name) = (ABROAD.certificate.clone(), VISITOR.parse().expect("a name"));
             let decree = Decree::RevokeUser(UserRevocation { certificate, name, count, at: Timestamp(0) });

@@ -59,6 +59,11 @@ impl Bed {
         SitePlan::new(self, name).laptop()
     }
 
+    /// Has this admin invite the sites that are made from now on.
+    pub fn invite_through(&self, admin: &Site) {
+        *self.founder.lock().unwrap() = Some(admin.dir.clone());
+    }
+
     /// A site that only submits, and a host with this many slots.
     pub fn pair(&self, slots: u32) -> (Site<'_>, Site<'_>) {
         let (home, away) = (self.site("home").slots(0).start(), self.site("away").slots(slots).start());

@@ -16,6 +16,7 @@ use crate::{Bed, Ran, await_some, await_that, fresh_address};
 
 pub struct SitePlan<'a> {
     site: Site<'a>,
+    called: String,
     options: Vec<String>,
     lend: u8,
     site_settings: String,
@@ -53,11 +54,18 @@ impl<'a> SitePlan<'a> {
         };
         Self {
             site,
+            called: name.to_owned(),
             options: Vec::new(),
             lend: 100,
             site_settings: String::new(),
             manager_settings: String::new(),
         }
+    }
+
+    /// Keeps the site's files under its present name, and gives it another in the federation.
+    pub fn called(mut self, name: &str) -> Self {
+        self.called = name.to_owned();
+        self
     }
 
     pub fn slots(self, slots: u32) -> Self {
@@ -119,13 +127,13 @@ impl<'a> SitePlan<'a> {
 
     /// Makes the site, and leaves its node stopped.
     pub fn create(self) -> Site<'a> {
-        let Self { site, options, lend, site_settings, manager_settings } = self;
+        let Self { site, called, options, lend, site_settings, manager_settings } = self;
         for directory in [&site.dir, &site.work] {
             fs::create_dir_all(directory).unwrap();
             chown(directory, site.account, site.account).unwrap();
         }
         let mut init = site.launched();
-        init.args(["init", "--site", &site.name, "--listen", &site.address.to_string()]);
+        init.args(["init", "--site", &called, "--listen", &site.address.to_string()]);
         init.args(["--lend", &lend.to_string()]).args(options);
         let founder = site.bed.founder.lock().unwrap().get_or_insert_with(|| site.dir.clone()).clone();
         if founder != site.dir {
