@@ -24,6 +24,8 @@ pub struct Contact {
     pub addresses: Vec<String>,
     /// Where its API speaks TLS, for users' own machines.
     pub api: Vec<String>,
+    /// Whether all of those are private ones.
+    pub is_secluded: bool,
     pub reach: Reach,
     pub super_peer: Willingness,
     pub version: String,

@@ -3,9 +3,9 @@
 //! Sites fall into cells by their ids. Each cell ranks all the candidates in an order of its own, and
 //! its super-peers are the first two that answer.
 
-use std::cmp::Reverse;
-
 use gridmoot_protocol::{ids::SiteId, peering::Willingness};
+
+use crate::card::Contact;
 
 pub const SUPER_PEERS_EACH: usize = 2;
 /// The most candidates that a cell tries.
@@ -21,11 +21,27 @@ pub fn cell_of(site: SiteId, cells: usize) -> usize {
     usize::from(site.0[9]) % cells
 }
 
-pub(crate) fn rank(cell: usize, sites: impl Iterator<Item = (SiteId, Willingness)>) -> Vec<SiteId> {
-    let willing = sites.filter(|(_, willingness)| *willingness != Willingness::Never);
-    let place =
-        |(site, willingness)| (Reverse(willingness == Willingness::Pinned), lot(site, cell as u64), site);
-    let mut ranked = Vec::from_iter(willing.map(place));
+/// Best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Candidacy {
+    Pinned,
+    Public,
+    /// Sites on one private network can dial each other, and might elect only each other.
+    Secluded,
+}
+
+impl Candidacy {
+    pub fn of(contact: &Contact) -> Option<Self> {
+        match contact.super_peer {
+            Willingness::Never => None,
+            Willingness::Pinned => Some(Self::Pinned),
+            Willingness::Willing => Some(if contact.is_secluded { Self::Secluded } else { Self::Public }),
+        }
+    }
+}
+
+pub(crate) fn rank(cell: usize, sites: impl Iterator<Item = (SiteId, Candidacy)>) -> Vec<SiteId> {
+    let mut ranked = Vec::from_iter(sites.map(|(site, candidacy)| (candidacy, lot(site, cell as u64), site)));
     if ranked.len() > CANDIDATES_MAX {
         ranked.select_nth_unstable(CANDIDATES_MAX);
         ranked.truncate(CANDIDATES_MAX);

@@ -10,13 +10,12 @@ use gridmoot_protocol::{
     codec,
     ids::{Digest, SiteId, SiteName},
     membership::{Founding, Member},
-    peering::Willingness,
     signed::Signed,
 };
 
 use crate::{
     card::{Card, Contact, Fact, SITES_MAX},
-    election,
+    election::{self, Candidacy},
 };
 
 /// Facts are summed in so many parts, so that only those that differ are sent.
@@ -224,8 +223,7 @@ impl Roster {
             self.changed.push(site);
         }
         let cells = election::cells(self.members);
-        if cells != self.rankings.len() || old.map_or(Willingness::Never, Entry::candidacy) != new.candidacy()
-        {
+        if cells != self.rankings.len() || old.and_then(Entry::candidacy) != new.candidacy() {
             self.rankings = vec![OnceLock::new(); cells];
         }
     }
@@ -263,7 +261,7 @@ impl Roster {
 
     /// The sites that could be a cell's super-peers, best first.
     pub fn candidates(&self, cell: usize) -> &[SiteId] {
-        let standing = self.entries().map(|entry| (entry.member.id, entry.candidacy()));
+        let standing = self.entries().filter_map(|entry| Some((entry.member.id, entry.candidacy()?)));
         self.rankings[cell].get_or_init(|| election::rank(cell, standing))
     }
 
@@ -301,10 +299,10 @@ impl Entry {
         if self.is_vouched { card_sum(&self.card) } else { 0 }
     }
 
-    fn candidacy(&self) -> Willingness {
+    fn candidacy(&self) -> Option<Candidacy> {
         let reachable =
             self.contact.as_ref().filter(|it| self.status == Status::Member && !it.reach.only_dials_out);
-        reachable.map_or(Willingness::Never, |contact| contact.super_peer)
+        reachable.and_then(Candidacy::of)
     }
 }
 

@@ -7,6 +7,7 @@ use gridmoot_protocol::{
     codec,
     ids::{Digest, FederationId},
     membership::Member,
+    peering::Willingness,
 };
 
 use crate::{ADMIN, SOUTH, founding, key, south};
@@ -94,6 +95,23 @@ fn an_expulsion_outlasts_every_later_card() {
     roster.learn(&expulsion(ADMIN)).unwrap();
     roster.learn(&Fact::Card(card(9, "b:1"))).unwrap();
     assert!(roster.member(south()).is_none() && roster.candidates(0).is_empty());
+}
+
+#[test]
+fn the_pinned_rank_first_and_those_with_only_private_addresses_last() {
+    use Willingness::{Never, Pinned, Willing};
+    let mut roster = Roster::new(founding());
+    for (seed, super_peer, is_secluded) in
+        [(3, Willing, true), (4, Never, false), (5, Willing, false), (6, Pinned, true)]
+    {
+        let member = Member { id: key(seed).id(), name: format!("site{seed}").parse().unwrap() };
+        let contact =
+            key(seed).sign(founding().id(), &Contact { super_peer, is_secluded, ..Contact::default() }).ok();
+        roster
+            .learn(&Fact::Card(Card { certificate: founding().certify(&key(ADMIN), &member), contact }))
+            .unwrap();
+    }
+    assert_eq!(roster.candidates(0), [6, 5, 3].map(|seed| key(seed).id()));
 }
 
 #[test]

@@ -41,11 +41,10 @@ impl ReachOptions {
         if let Some(url) = &self.proxy {
             let (proxy, login) = Proxy::with_login(url).map_err(anyhow::Error::msg)?;
             site.proxy = Some(proxy);
-            if let Some(login) = login {
-                let login = Vec::from_iter(percent_encoding::percent_decode_str(login));
-                durable::write(&dir.0.join(PROXY_LOGIN_FILE), &login, 0o600)
-                    .with_context(|| format!("cannot write to {}", dir.0.display()))?;
-            }
+            // Written even if empty, so that another proxy's, left by a join that failed, does not stay.
+            let login = Vec::from_iter(percent_encoding::percent_decode_str(login.unwrap_or_default()));
+            durable::write(&dir.0.join(PROXY_LOGIN_FILE), &login, 0o600)
+                .with_context(|| format!("cannot write to {}", dir.0.display()))?;
         }
         // Joining a federation elsewhere says nothing of the network that this machine happens to be on.
         let mut given =

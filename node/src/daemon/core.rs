@@ -54,6 +54,7 @@ impl Core {
         let roster = overlay::stored_roster(membership.founding, membership.roster, store)?;
         let contact = Contact {
             addresses: addresses::own_addresses(settings),
+            is_secluded: addresses::is_secluded(settings),
             reach: standing::at_start(settings, roster.get(me.id).and_then(|entry| entry.contact.as_ref())),
             api: crate::api::public_addresses(settings),
             version: crate::VERSION.to_owned(),

@@ -35,6 +35,13 @@ pub fn own_addresses(settings: &SiteFile) -> Vec<String> {
     addresses.iter().take(ADDRESSES_MAX).map(Address::to_string).collect()
 }
 
+/// Whether it gives the others only private addresses.
+pub fn is_secluded(settings: &SiteFile) -> bool {
+    let is_private =
+        |address: &String| address.parse().is_ok_and(|it: SocketAddr| !private::may_dial(it.ip(), &[]));
+    own_addresses(settings).iter().all(is_private)
+}
+
 /// Loopback only on a machine that has nothing else.
 pub fn interface_ips(ipv6: bool) -> Vec<IpAddr> {
     let ips = interfaces().into_iter().map(|net| net.addr()).filter(|ip| match ip {
@@ -97,26 +104,27 @@ impl Routes {
     }
 }
 
-/// What is dialled is what was judged, so a name cannot change its mind in between.
+/// What is dialled is what was judged, so a name cannot change its mind in between. Only a proxy is
+/// given the name, since its rules may go by names.
 async fn routes_to(address: Address, settings: &SiteFile) -> Result<Vec<Multiaddr>, String> {
     let (allowed, refused): (Vec<IpAddr>, Vec<IpAddr>) = resolve(&address, settings.proxy.is_some())
         .await
         .into_iter()
         .partition(|ip| private::may_dial(*ip, &settings.private_networks));
-    let private = |ip: &IpAddr| {
-        let named = if address.ip().is_some() { String::new() } else { format!(" ({ip})") };
-        format!("{address}{named} is a private address, which `private_networks` does not allow")
-    };
+    // A member may be shown this, and must not learn what an inside name stands for.
+    let private = || format!("{address} is a private address, which `private_networks` does not allow");
     if settings.proxy.is_some() {
         // The proxy picks among a name's addresses, so all must pass.
         let host = address.ip().map_or_else(|| Protocol::Dns(address.host.as_str().into()), Protocol::from);
         let route = Multiaddr::from(host).with(Protocol::Tcp(address.port));
-        return refused.first().map_or(Ok(vec![route]), |ip| Err(private(ip)));
+        return if refused.is_empty() { Ok(vec![route]) } else { Err(private()) };
     }
     if allowed.is_empty() {
-        return Err(refused
-            .first()
-            .map_or_else(|| format!("the name {} does not resolve", address.host), private));
+        return Err(if refused.is_empty() {
+            format!("the name {} does not resolve", address.host)
+        } else {
+            private()
+        });
     }
     let sockets = allowed.into_iter().take(IPS_OF_A_NAME_MAX).map(|ip| SocketAddr::new(ip, address.port));
     Ok(sockets.flat_map(|socket| settings.transports.iter().map(move |by| multiaddr(socket, *by))).collect())

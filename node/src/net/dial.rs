@@ -9,7 +9,8 @@ use std::{
 use futures::{FutureExt, StreamExt, future::select_ok, stream::FuturesUnordered};
 use gridmoot_discovery::overlay::{Input, Route};
 use gridmoot_protocol::ids::SiteId;
-use tokio::time::timeout;
+use libp2p::Multiaddr;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Net,
@@ -26,12 +27,18 @@ const HEAD_START: Duration = Duration::from_secs(3);
 pub struct Dials {
     /// One at a time, since a second connection would replace the first and cut its circuits.
     turns: Mutex<HashMap<SiteId, Arc<tokio::sync::Mutex<()>>>>,
-    failures: Mutex<HashMap<SiteId, String>>,
+    failures: Mutex<HashMap<SiteId, Failure>>,
+}
+
+struct Failure {
+    why: String,
+    routes: Vec<Multiaddr>,
+    when: Instant,
 }
 
 impl Dials {
     pub fn failure(&self, site: SiteId) -> Option<String> {
-        lock(&self.failures).get(&site).cloned()
+        lock(&self.failures).get(&site).map(|failure| failure.why.clone())
     }
 }
 
@@ -100,14 +107,22 @@ async fn at_its_addresses(node: Arc<Node>, site: SiteId, addresses: Vec<String>)
 
 pub async fn directly(net: &Net, site: SiteId, routes: Routes) -> Result<(), String> {
     let turn = lock(&net.dials.turns).entry(site).or_default().clone();
+    let (asked, tried) = (Instant::now(), routes.open.clone());
     let _alone = turn.lock().await;
     if net.is_direct(site) {
         return Ok(());
     }
+    // Every site behind a dead relay has it dialled, and they must not each wait out a try of their own.
+    if let Some(failure) =
+        lock(&net.dials.failures).get(&site).filter(|it| it.when > asked && it.routes == tried)
+    {
+        return Err(failure.why.clone());
+    }
     let outcome = routes.try_with(|open| net.connect(site, open)).await;
     match &outcome {
         Ok(()) => lock(&net.dials.failures).remove(&site),
-        Err(why) => lock(&net.dials.failures).insert(site, why.clone()),
+        Err(why) => lock(&net.dials.failures)
+            .insert(site, Failure { why: why.clone(), routes: tried, when: Instant::now() }),
     };
     outcome
 }

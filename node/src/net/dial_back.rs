@@ -27,12 +27,16 @@ const WITHIN: Duration = Duration::from_secs(5);
 /// QUIC costs far more to set up, and is seldom the only way in.
 const TCP_HEAD_START: Duration = Duration::from_secs(1);
 
-/// Whether any of these sites can dial this one, or nothing if none answered.
-pub async fn verdict(node: &Node, witnesses: &[SiteId]) -> Option<Result<(), String>> {
+/// One of these sites that can dial this one, or why none can, or nothing if none answered.
+pub async fn verdict(node: &Node, witnesses: &[SiteId]) -> Option<Result<SiteId, String>> {
     let (own, mut verdict) = (addresses::own_addresses(&node.settings()), None);
     for witness in witnesses {
+        let _held = node.net.hold(*witness);
+        if node.net.await_link(*witness).await.is_err() {
+            continue;
+        }
         match ask(&node.net, *witness, Question::DialMe(own.clone())).await {
-            Ok(Answer::Dialled(Ok(()))) => return Some(Ok(())),
+            Ok(Answer::Dialled(Ok(()))) => return Some(Ok(*witness)),
             Ok(Answer::Dialled(Err(why))) => verdict = Some(Err(brief(why).replace(char::is_control, " "))),
             _ => {}
         }

@@ -30,7 +30,10 @@ impl Proxy {
         };
         let first_line =
             |text: Vec<u8>| text.into_iter().take_while(|byte| !b"\r\n".contains(byte)).collect();
-        Ok(Self { address: address.clone(), login: login.map(first_line) })
+        Ok(Self {
+            address: address.clone(),
+            login: login.map(first_line).filter(|login: &Vec<u8>| !login.is_empty()),
+        })
     }
 
     pub async fn connect(&self, to: &Address) -> io::Result<TcpStream> {

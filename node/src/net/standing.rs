@@ -11,9 +11,10 @@ use gridmoot_protocol::ids::SiteId;
 use tokio::{sync::watch, time::sleep};
 
 use super::{Net, connections::Way, dial_back};
-use crate::{daemon::Node, lock};
+use crate::daemon::{Core, Node};
 
 const ASK_AGAIN_FIRST: Duration = Duration::from_secs(2);
+const UNANSWERED_PAUSE: Duration = Duration::from_secs(3);
 const ASK_AGAIN_MAX: Duration = Duration::from_mins(10);
 
 /// What it said when it last ran, so that a restart does not make it a candidate for a moment.
@@ -40,12 +41,14 @@ pub async fn keep(node: Arc<Node>) {
 
 async fn find_out(node: &Node, only_dials_out: &watch::Sender<bool>) {
     let (mut super_peers, mut pause, mut told) = (node.net.super_peers.subscribe(), ASK_AGAIN_FIRST, false);
+    // The last site that could dial this one, and whether a round has failed since.
+    let (mut voucher, mut is_doubted) = (None, false);
     loop {
         let linked = node.net.linked.notified();
         let mut witnesses = super_peers.borrow_and_update().clone();
         // If every site thought itself hidden, there would be no super-peer to say otherwise.
         if witnesses.is_empty() && *only_dials_out.borrow() {
-            witnesses.extend(lock(&node.net.links).keys().take(2));
+            witnesses = any_witnesses(node).await;
         }
         if witnesses.is_empty() {
             tokio::select! {
@@ -53,15 +56,22 @@ async fn find_out(node: &Node, only_dials_out: &watch::Sender<bool>) {
                 () = linked => continue,
             }
         }
-        let Some(verdict) = dial_back::verdict(node, &witnesses).await else {
-            sleep(ASK_AGAIN_FIRST.mul_f64(1.0 + fastrand::f64())).await;
+        witnesses.extend(voucher.filter(|site| !witnesses.contains(site)));
+        let verdict = match dial_back::verdict(node, &witnesses).await {
+            // Every member hears of a change, so one time-out does not undo what has been shown.
+            Some(Err(_)) if voucher.is_some() && !std::mem::replace(&mut is_doubted, true) => None,
+            verdict => verdict,
+        };
+        let Some(verdict) = verdict else {
+            sleep(UNANSWERED_PAUSE.mul_f64(1.0 + fastrand::f64())).await;
             continue;
         };
+        (voucher, is_doubted) = (verdict.clone().ok(), false);
         match (&verdict, std::mem::replace(&mut told, verdict.is_err())) {
             (Err(why), false) => {
                 tracing::info!("nobody can dial this site, so it is reached through relays: {why}")
             }
-            (Ok(()), true) => tracing::info!("other sites can dial this one now"),
+            (Ok(_), true) => tracing::info!("other sites can dial this one now"),
             _ => {}
         }
         only_dials_out.send_replace(verdict.is_err());
@@ -69,6 +79,21 @@ async fn find_out(node: &Node, only_dials_out: &watch::Sender<bool>) {
         pause = if verdict.is_ok() { ASK_AGAIN_FIRST } else { (2 * pause).min(ASK_AGAIN_MAX) };
         sleep(if verdict.is_ok() { ASK_AGAIN_MAX } else { pause }).await;
     }
+}
+
+/// Two members at random: those that are linked first, and then those with a public address.
+async fn any_witnesses(node: &Node) -> Vec<SiteId> {
+    let me = node.identity.me.id;
+    let choose = move |core: &Core| {
+        let others = core.roster().entries().map(|entry| entry.member.id).filter(|site| *site != me);
+        let mut ranked = Vec::from_iter(others.filter_map(|site| {
+            let contact = core.roster().member(site)?.contact.as_ref()?;
+            Some((!core.overlay.is_linked(site), contact.is_secluded, fastrand::u32(..), site))
+        }));
+        ranked.sort_unstable();
+        ranked.into_iter().take(2).map(|(.., site)| site).collect()
+    };
+    node.engine.read(choose).await
 }
 
 /// A site that can be dialled names no relays, since every member hears of each change to them.
