@@ -98,12 +98,24 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
     let invitation: Option<Invitation> = options.join.as_deref().map(str::parse).transpose()?;
     let mut template = Template { trusted, ..template(dir, &options)? };
     fs::create_dir_all(&dir.0).with_context(|| format!("cannot create {}", dir.0.display()))?;
-    options.reach.apply(dir, &mut template, options.listen.is_some(), invitation.as_ref()).await?;
-    let written = template.to_string();
-    let settings = SiteFile::parse(&Source::from_bytes(FILE_NAME.to_owned(), written.as_bytes())?)?;
+    options.reach.apply(dir, &mut template)?;
+    let terms = invitation.as_ref().map(Invitation::terms).transpose()?;
+    let inviter =
+        terms.map(|terms| terms.addresses.iter().filter_map(|address| address.parse().ok()).collect());
+    options.reach.allow_networks(&mut template, options.listen.is_some(), inviter).await;
+    let settings =
+        SiteFile::parse(&Source::from_bytes(FILE_NAME.to_owned(), template.to_string().as_bytes())?)?;
     let key = dir.read_or_make_key()?;
     let membership = match invitation {
-        Some(invitation) => door::join(dir, &key, &settings, invitation).await?,
+        Some(invitation) => {
+            let (membership, reached) = door::join(dir, &key, &settings, invitation).await?;
+            // Its other addresses may be in a network that only has the same numbers as one here.
+            options
+                .reach
+                .allow_networks(&mut template, options.listen.is_some(), Some(Vec::from_iter(reached)))
+                .await;
+            membership
+        }
         None => {
             let founding = Founding {
                 founder: options.site.clone(),
@@ -115,7 +127,7 @@ pub async fn create(dir: &SiteDir, options: InitOptions, trusted: Option<User>) 
         }
     };
     durable::write(&dir.membership(), &codec::encode(&membership), 0o600)
-        .and_then(|()| durable::write(&dir.site_file(), written.as_bytes(), 0o644))
+        .and_then(|()| durable::write(&dir.site_file(), template.to_string().as_bytes(), 0o644))
         .with_context(|| format!("cannot write to {}", dir.0.display()))?;
     Ok(template)
 }

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use anyhow::Context;
 use clap::Args;
 use gridmoot_config::site::{Address, Inbound, PROXY_LOGIN_FILE, Proxy, Subnet, Template};
-use gridmoot_protocol::membership::Invitation;
 
 use super::terminal::say;
 use crate::{
@@ -30,13 +29,7 @@ pub struct ReachOptions {
 
 impl ReachOptions {
     /// The proxy's login goes to a file of its own, and the rest into the template.
-    pub async fn apply(
-        &self,
-        dir: &SiteDir,
-        site: &mut Template,
-        listen_is_given: bool,
-        invitation: Option<&Invitation>,
-    ) -> anyhow::Result<()> {
+    pub fn apply(&self, dir: &SiteDir, site: &mut Template) -> anyhow::Result<()> {
         site.inbound = self.inbound;
         if let Some(url) = &self.proxy {
             let (proxy, login) = Proxy::with_login(url).map_err(anyhow::Error::msg)?;
@@ -46,18 +39,25 @@ impl ReachOptions {
             durable::write(&dir.0.join(PROXY_LOGIN_FILE), &login, 0o600)
                 .with_context(|| format!("cannot write to {}", dir.0.display()))?;
         }
+        Ok(())
+    }
+
+    /// Allows what the options name, and what these addresses imply. `inviter` is `None` for a founder.
+    pub async fn allow_networks(
+        &self,
+        site: &mut Template,
+        listen_is_given: bool,
+        inviter: Option<Vec<Address>>,
+    ) {
         // Joining a federation elsewhere says nothing of the network that this machine happens to be on.
         let mut given =
-            if listen_is_given || invitation.is_none() { ips_of(&site.listen).await } else { Vec::new() };
-        let invited_to =
-            invitation.map(Invitation::terms).transpose()?.into_iter().flat_map(|it| it.addresses);
-        for address in invited_to.filter_map(|address| address.parse().ok()).take(addresses::ADDRESSES_MAX) {
+            if listen_is_given || inviter.is_none() { ips_of(&site.listen).await } else { Vec::new() };
+        for address in inviter.into_iter().flatten().take(addresses::ADDRESSES_MAX) {
             given.extend(addresses::resolve(&address, site.proxy.is_some()).await);
         }
         let mut networks = private::implied_by(given, &addresses::interfaces());
         networks.extend(&self.private_network);
         site.private_networks = networks.into_iter().collect();
-        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
-use gridmoot_config::site::SiteFile;
+use gridmoot_config::site::{Address, SiteFile};
 use gridmoot_discovery::card::Fact;
 use gridmoot_protocol::{
     codec::{self, MIB},
@@ -128,12 +128,13 @@ fn note_version(node: &Arc<Node>, site: SiteId, version: OtherVersion) {
 }
 
 /// Redeems an invitation at its issuer. The same key may ask again if the answer is lost.
+/// With the membership comes the address at which the issuer answered.
 pub async fn join(
     dir: &SiteDir,
     key: &SiteKey,
     settings: &SiteFile,
     invitation: Invitation,
-) -> anyhow::Result<Membership> {
+) -> anyhow::Result<(Membership, Option<Address>)> {
     let terms = invitation.terms()?;
     let issuer = transport::peer_id(invitation.0.signer()).context("the invitation names no site")?;
     let behaviour = libp2p_stream::Behaviour::new();
@@ -141,16 +142,20 @@ pub async fn join(
     let mut swarm = transport::swarm(key, Pipes::of(dir, settings)?, behaviour);
     let unreachable = |why: String| {
         anyhow!(
-            "cannot reach the inviting site at {}. Its node must be running (`gridmoot node`), and its port open to this machine or its --proxy\n  {why}",
+            "cannot reach the inviting site at {}. Its node must be running (`gridmoot node`), and its port open to this machine or its --proxy. Behind a forwarded port, its `addresses` must name the outside one\n  {why}",
             terms.addresses.join(" or ")
         )
     };
+    let mut reached = None;
     let connect = async |routes| {
         let dialling = swarm.dial(DialOpts::peer_id(issuer).addresses(routes).build());
         dialling.map_err(|error| transport::in_words(&error))?;
         loop {
             match swarm.select_next_some().await {
-                SwarmEvent::ConnectionEstablished { .. } => return Ok(()),
+                SwarmEvent::ConnectionEstablished { endpoint, .. } => {
+                    reached = addresses::parts_of(endpoint.get_remote_address()).map(|(address, _)| address);
+                    return Ok(());
+                }
                 SwarmEvent::OutgoingConnectionError { error, .. } => return Err(transport::in_words(&error)),
                 _ => {}
             }
@@ -163,7 +168,9 @@ pub async fn join(
         () = swarm.by_ref().for_each(async |_| {}) => unreachable!("a swarm never ends"),
     };
     match answer {
-        Answer::Joined(membership) if membership.founding.id() == terms.federation => Ok(membership),
+        Answer::Joined(membership) if membership.founding.id() == terms.federation => {
+            Ok((membership, reached))
+        }
         Answer::NotJoined(refusal) => Err(refusal.into()),
         _ => Err(anyhow!("the inviting site answered for another federation")),
     }
