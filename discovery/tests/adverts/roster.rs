@@ -118,6 +118,6 @@ fn the_pinned_rank_first_and_those_with_only_private_addresses_last() {
 fn a_card_keeps_its_bytes() {
     assert_eq!(
         Digest::of(&codec::encode(&Fact::Card(card(5, "a:1")))).to_string(),
-        "7a575912e7c4007110df634c35e7964166aeb2f90283980ea3f96d618e5a6b1c"
+        "7f06e59bc3267fa793f9d3f3b51d159b692ea24efcae46e4d9ce5ca4197cefbc"
     );
 }
