@@ -193,6 +193,9 @@ pub struct Instruction {
     /// Empty means any member.
     pub only: BTreeSet<SiteName>,
     pub except: BTreeSet<SiteName>,
+    /// When and in which directory, by the user's machine. Only the client that writes the outputs reads these.
+    pub at: Timestamp,
+    pub directory: Option<Digest>,
 }
 
 enveloped!(Instruction, Instruction, version 1, max 64 * KIB);
@@ -212,6 +215,15 @@ impl Mandate {
         let grant = self.pass.vouched(charter).ok()?;
         let instruction = grant.word(&self.instruction, charter.federation())?;
         (instruction.origin == *origin).then_some((grant.user, instruction))
+    }
+
+    /// For a client, which has no charter: what the owner signed of this job, if one of `home_keys` vouches.
+    pub fn recall(spec: &Spec, home_keys: &[SiteId], federation: FederationId) -> Option<Instruction> {
+        let Self { pass, instruction } = spec.mandate.as_ref()?;
+        let grant =
+            pass.grant.verify(federation).ok().filter(|_| home_keys.contains(&pass.grant.signer()))?;
+        let instruction = grant.word(instruction, federation)?;
+        (grant.user == spec.owner && instruction.job == spec.as_asked()).then_some(instruction)
     }
 
     /// Checks the mandate of a job whose owner does not belong to its origin.
@@ -242,6 +254,7 @@ impl Instruction {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entrance {
     pub name: SiteName,
+    pub id: SiteId,
     /// What its TLS must prove that it holds.
     pub key: SiteId,
     /// Of its API over TLS, as `HOST:PORT`. With none, it is reached through another member.

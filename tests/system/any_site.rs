@@ -79,6 +79,10 @@ fn a_user_submits_at_any_member_and_reaches_every_job_through_any_other() {
     assert_eq!(laptop.run(options, "cat in/*.txt; echo $A").ok(), "oneb\ntwob");
     laptop.run("--at west --input in/data", "cp in/data copy").ok();
     assert!(fs::read(laptop.work.join("copy")).unwrap() == data);
+    laptop.write(".named", "old");
+    laptop.run("--at south --output .named", "echo new >.named").ok();
+    assert_eq!(laptop.read(".named"), "new\n");
+    laptop.cli(&format!("remove {}", listed(&laptop, "")[0])).ok();
     let held = laptop.submit("--at south --tag slow", &format!("echo begun; {}", bed.hold_at("never")));
     bed.await_starts(1);
     let status = laptop.status(&held);
@@ -110,6 +114,8 @@ fn a_user_submits_at_any_member_and_reaches_every_job_through_any_other() {
     let made = laptop.submit("--at west", "echo >made");
     await_that("the advice to fetch", || second.wait(&made).stderr.contains("another directory"));
     assert!(!laptop.work.join("made").exists());
+    laptop.run(&format!("--at west --input-from {made}"), "cp made heir").ok();
+    assert_eq!(laptop.read("heir"), "\n");
 
     laptop.cli("status 0000").complains(&["no job \"0000\" at north or south or west"]);
     laptop.cli("--at nowhere jobs").complains(&["no site named nowhere"]);
@@ -247,6 +253,30 @@ fn a_revoked_user_is_refused_by_every_member_within_ten_seconds() {
     west.kill();
     south.site.restart();
     assert!(south.whose(&shown).contains("have been revoked") && is_refused(&ada, "south"));
+}
+
+#[test]
+fn visitors_have_quotas_of_their_own_and_use_up_nothing_of_a_sites_users() {
+    let bed = Bed::default();
+    let north = Open::start(bed.site("north").slots(1));
+    let quotas = "storage = { files_quota = '900K', quota_per_visitor = '1M', visitors_quota = '1500K' }";
+    let south = Open::start(bed.site("south").slots(0).setting(quotas));
+    bed.await_mesh(&[&north.site, &south.site]);
+    let [ada, bob] = ["ada", "bob"].map(|name| logged_in(&bed, name, &north.site, &format!("--user {name}")));
+    for (seed, name) in (1..).zip(["one", "two"]) {
+        [&ada, &bob, &south.site].iter().for_each(|it| it.write(name, noise(seed, 800 << 10)));
+    }
+    ada.run("--at south --input one", "head -c 300000 one >out").ok();
+    ada.run("--at south --input two", "true").complains(&["south keeps at most 1.0 MiB for a visitor"]);
+    bob.run("--at south --input one", "true").complains(&["for all its visitors together"]);
+    south.site.run("--input one", "true").ok();
+
+    let large = bob.submit("--at south", "head -c 4000000 /dev/urandom >out");
+    await_that("its results to be held back", || bob.status(&large)["notes"].to_string().contains("no room"));
+    south.site.edit_settings(|written| written.replace("'1M'", "'9M'").replace("'1500K'", "'9M'"));
+    south.site.cli("reload").ok();
+    bob.wait(&large).ok();
+    south.site.run("", "true").ok();
 }
 
 #[test]

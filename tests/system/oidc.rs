@@ -56,7 +56,7 @@ impl Issuer {
     fn claims(&self, changes: Value) -> Value {
         let now = get_current_timestamp();
         let mut claims = json!({
-            "iss": self.url, "aud": ["moot", "more"], "iat": now, "exp": now + 600,
+            "iss": self.url, "aud": ["moot", "more"], "azp": "moot", "iat": now, "exp": now + 600,
             "email": "ada@north.example", "email_verified": true,
         });
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -91,6 +91,10 @@ fn an_institutions_token_is_good_at_its_site_and_buys_a_login() {
         (json!({ "email": "root@north.example" }), "names no user"),
         (json!({ "email_verified": false }), "has not verified"),
         (json!({ "aud": "another" }), "its audience is not moot"),
+        (json!({ "azp": "more" }), "its `azp` is not moot"),
+        (json!({ "azp": null }), "its `azp` is not moot"),
+        (json!({ "aud": "moot", "azp": null }), "ada@north"),
+        (json!({ "iat": now + 600 }), "not valid yet"),
         (json!({ "aud": null }), "no usable `aud`"),
         (json!({ "iss": "https://other.example" }), "its issuer is not"),
         (json!({ "exp": now - 60 }), "it has expired"),
@@ -111,6 +115,11 @@ fn an_institutions_token_is_good_at_its_site_and_buys_a_login() {
     issuer.publish(&next);
     let token = issuer.token(&next, json!({}));
     await_that("the new key to be fetched", || north.whose(&token) == "ada@north");
+    let ahead =
+        issuer.token(&next, json!({ "iat": get_current_timestamp() + 9, "email": "b@elsewhere.example" }));
+    assert_eq!(north.whose(&ahead), "bob@north");
+    north.site.cli("revoke bob@north").ok();
+    assert!(north.whose(&ahead).contains("have been revoked"));
     drop(issuer);
     assert!(south.whose(&token).contains("not a token of this site"));
 

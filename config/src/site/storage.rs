@@ -22,6 +22,10 @@ pub struct Storage {
     pub keep_receipts: Duration,
     /// For the site's own users' inputs, logs and outputs.
     pub files_quota: Option<u64>,
+    /// For the jobs and files that other sites' users leave here. By default, a tenth of the file
+    /// system and at most 10 GiB.
+    pub visitors_quota: Option<u64>,
+    pub quota_per_visitor: u64,
     /// By default, a quarter of the spool's file system.
     pub cache_quota: Option<u64>,
     /// By default, a twentieth of each file system and at most 1 GiB.
@@ -42,6 +46,8 @@ pub(super) struct WrittenStorage {
     keep_inputs: Option<Parsed<Span>>,
     keep_receipts: Option<Parsed<Span>>,
     files_quota: Option<Parsed<Size>>,
+    visitors_quota: Option<Parsed<Size>>,
+    quota_per_visitor: Option<Parsed<Size>>,
     cache_quota: Option<Parsed<Size>>,
     min_free: Option<Parsed<Size>>,
     max_log: Option<Parsed<Size>>,
@@ -61,6 +67,8 @@ impl From<WrittenStorage> for Storage {
             keep_inputs: span(&written.keep_inputs, 7),
             keep_receipts: span(&written.keep_receipts, 400),
             files_quota: size(&written.files_quota),
+            visitors_quota: size(&written.visitors_quota),
+            quota_per_visitor: size(&written.quota_per_visitor).unwrap_or(2 << 30),
             cache_quota: size(&written.cache_quota),
             min_free: size(&written.min_free),
             max_log: size(&written.max_log).unwrap_or(4 << 30),

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    ops::Range,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -11,7 +12,7 @@ use axum::{
     extract::{ConnectInfo, FromRequestParts, Request, State, connect_info::Connected},
     http::{Method, StatusCode, header, request::Parts},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
     serve::IncomingStream,
 };
 use futures::{StreamExt, stream};
@@ -43,7 +44,8 @@ pub enum Credential {
     Account(u32),
     Pass(Pass),
     Oidc {
-        issued: Timestamp,
+        /// Widened by what the issuer's clock may be off.
+        life: Range<Timestamp>,
     },
 }
 
@@ -87,16 +89,27 @@ impl Caller {
     }
 
     async fn standing(&self, node: &Node) -> Result<(), Refusal> {
-        let Self { user, credential } = self.clone();
-        let judge = move |core: &Core| match credential {
+        let caller = self.clone();
+        node.engine.read(move |core| caller.check_unrevoked(core)).await
+    }
+
+    fn check_unrevoked(&self, core: &Core) -> Result<(), Refusal> {
+        match &self.credential {
             Credential::Account(_) => Ok(()),
             Credential::Pass(pass) => pass.standing_at(core.identity.key.id(), core.charter()).map(drop),
-            Credential::Oidc { issued } => match core.charter().revocation_of(&user) {
-                Some(revocation) if revocation.at >= issued => Err(Refusal::Revoked(user)),
+            Credential::Oidc { life } => match core.charter().revocation_of(&self.user) {
+                Some(revocation) if revocation.at >= life.start => Err(Refusal::Revoked(self.user.clone())),
                 _ => Ok(()),
             },
-        };
-        node.engine.read(judge).await
+        }
+    }
+
+    /// A request can be held open, so what its headers showed is checked again before it takes effect.
+    pub fn check_current(&self, core: &Core) -> Result<(), Refusal> {
+        match &self.credential {
+            Credential::Oidc { life } if core.now.wall > life.end => Err(Refusal::Expired),
+            _ => self.check_unrevoked(core),
+        }
     }
 }
 
@@ -156,8 +169,8 @@ impl Caller {
         // Only a JSON web token has dots.
         let caller = match settings.oidc.as_ref().filter(|_| text.contains('.')) {
             Some(oidc) => {
-                let (name, issued) = node.issuer.identify(oidc, text.trim()).await?;
-                let caller = Self { user: node.own_user(name), credential: Credential::Oidc { issued } };
+                let (name, life) = node.issuer.identify(oidc, text.trim()).await?;
+                let caller = Self { user: node.own_user(name), credential: Credential::Oidc { life } };
                 caller.standing(node).await.map_err(|refusal| ApiError::new(status, refusal))?;
                 caller
             }
@@ -185,15 +198,38 @@ impl Caller {
 
 /// Whose token a request has turned out to bear.
 #[derive(Clone, Default)]
-struct Bearer(Arc<OnceLock<Caller>>);
+pub struct Bearer(Arc<OnceLock<Caller>>);
 
-/// Breaks off a streamed answer when the token that asked for it is revoked.
+impl Bearer {
+    pub fn caller(&self) -> Option<&Caller> {
+        self.0.get()
+    }
+
+    async fn revoked(&self, node: &Node) -> Refusal {
+        loop {
+            match self.caller() {
+                Some(caller) => return caller.revoked(node).await,
+                None => tokio::time::sleep(STANDING_LOOK_EVERY / 4).await,
+            }
+        }
+    }
+}
+
+/// Breaks off a request with a body, or a streamed answer, when its token is revoked.
 pub async fn end_at_revocation(State(node): State<Arc<Node>>, mut request: Request, next: Next) -> Response {
     let bearer = Bearer::default();
     request.extensions_mut().insert(bearer.clone());
-    let response = next.run(request).await;
+    // One without cannot be held open, and may be the revocation itself.
+    let has_body = !request.body().is_end_stream();
+    let is_on_socket = request.extensions().get::<ConnectInfo<Connection>>().is_some();
+    let response = tokio::select! {
+        response = next.run(request) => response,
+        refusal = bearer.revoked(&node), if has_body && !is_on_socket => {
+            return ApiError::from(refusal).into_response();
+        }
+    };
     let is_streamed = response.body().size_hint().exact().is_none();
-    let Some(caller) = bearer.0.get().cloned().filter(|_| is_streamed) else { return response };
+    let Some(caller) = bearer.caller().cloned().filter(|_| is_streamed) else { return response };
     let revoked = stream::once(async move { Some(Err(io::Error::other(caller.revoked(&node).await))) });
     response.map(|body| {
         let chunks = body.into_data_stream().map(|chunk| Some(chunk.map_err(io::Error::other)));

@@ -1,15 +1,18 @@
 //! Errors as the API gives them: a status and `{"error": "..."}`.
 
+use std::sync::Arc;
+
 use axum::{
     Json,
-    body::Bytes,
     extract::{FromRequest, FromRequestParts, Query, Request},
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use gridmoot_protocol::login::Refusal;
 use serde::de::DeserializeOwned;
 
-use super::types::ErrorBody;
+use super::{bodies, types::ErrorBody};
+use crate::daemon::{Node, visitors_room::NoRoom};
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -57,6 +60,18 @@ impl From<gridmoot_protocol::codec::CodecError> for ApiError {
     }
 }
 
+impl From<NoRoom> for ApiError {
+    fn from(refusal: NoRoom) -> Self {
+        Self::new(StatusCode::INSUFFICIENT_STORAGE, refusal)
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, refusal)
+    }
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, Json(self.body())).into_response()
@@ -66,13 +81,11 @@ impl IntoResponse for ApiError {
 /// A JSON body, whatever its content type says. An empty one is `{}`.
 pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Node>> for JsonBody<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let body = Bytes::from_request(request, state)
-            .await
-            .map_err(|error| ApiError::new(error.status(), error.body_text()))?;
+    async fn from_request(request: Request, node: &Arc<Node>) -> Result<Self, ApiError> {
+        let body = bodies::read(request, node).await?;
         let Json(value) = Json::from_bytes(if body.is_empty() { b"{}" } else { &body })
             .map_err(|error| ApiError::invalid(error.body_text()))?;
         Ok(Self(value))

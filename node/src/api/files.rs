@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::{Path, State},
     http::{StatusCode, header},
@@ -23,19 +23,22 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::{
+    bodies::Portion,
     caller::Caller,
     error::{ApiError, JsonBody, field},
     jobs::element_page,
     status::Job,
     types::Content,
+    visitors::Welcome,
 };
 use crate::{
     blocking,
-    daemon::{Node, disk::Space},
+    daemon::{Node, disk::Space, visitors_room},
     files::receive::{Incoming, ReceiveError, receive},
 };
 
 const LIST_BYTES_MAX: u64 = FILES_MAX as u64 * 120;
+const LIST_BYTES_AT_ONCE: u64 = 64 << 10;
 
 fn blob(content: &Content) -> Result<Blob, ApiError> {
     Ok(Blob { digest: field("digest", &content.digest)?, size: content.size })
@@ -44,10 +47,10 @@ fn blob(content: &Content) -> Result<Blob, ApiError> {
 /// Which of these contents the caller has yet to upload.
 pub async fn missing(
     State(node): State<Arc<Node>>,
-    caller: Caller,
+    Welcome(caller): Welcome,
     JsonBody(contents): JsonBody<Vec<Content>>,
 ) -> Result<Json<Vec<Content>>, ApiError> {
-    super::submit::check_room(&node, &caller).await?;
+    super::submit::check_room(&node, &caller)?;
     let shelf = node.places.inputs_of(&caller.user);
     blocking(move || {
         let mut missing = Vec::new();
@@ -56,6 +59,8 @@ pub async fn missing(
                 missing.push(content);
             }
         }
+        // Said now, since a refusal in the middle of an upload may not be heard.
+        visitors_room::check(&node, &caller.user, visitors_room::taken_by(missing.iter().map(|it| it.size)))?;
         Ok(Json(missing))
     })
     .await
@@ -64,15 +69,24 @@ pub async fn missing(
 /// The body is one line of JSON that lists the contents, and then their bytes in that order.
 pub async fn upload(
     State(node): State<Arc<Node>>,
-    caller: Caller,
+    Welcome(caller): Welcome,
+    portion: Option<Extension<Portion>>,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
-    super::submit::check_room(&node, &caller).await?;
+    super::submit::check_room(&node, &caller)?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     blocking(move || {
         let mut body = BufReader::new(body);
         let mut list = Vec::new();
-        body.by_ref().take(LIST_BYTES_MAX).read_until(b'\n', &mut list).map_err(ApiError::invalid)?;
+        while !list.ends_with(b"\n") && (list.len() as u64) < LIST_BYTES_MAX {
+            let more = body.by_ref().take(LIST_BYTES_AT_ONCE).read_until(b'\n', &mut list);
+            if more.map_err(ApiError::invalid)? == 0 {
+                break;
+            }
+            if let Some(portion) = &portion {
+                portion.grow_to(list.len(), !node.is_home_of(&caller.user))?;
+            }
+        }
         let contents: Vec<Content> = serde_json::from_slice(&list)
             .map_err(|error| ApiError::invalid(format!("the first line must list the contents: {error}")))?;
         let blobs: Vec<Blob> = contents.iter().map(blob).collect::<Result<_, _>>()?;
@@ -80,6 +94,8 @@ pub async fn upload(
             return Err(ApiError::invalid("the list names some contents twice"));
         }
         let bytes = blobs.iter().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
+        let taken = visitors_room::taken_by(blobs.iter().map(|blob| blob.size));
+        let _room = visitors_room::claim(&node, &caller.user, taken)?;
         let storage = &node.settings().storage;
         Space::at(&node.places.files, storage.min_free)?.check_room(bytes)?;
         if let Some(quota) = storage.files_quota.filter(|quota| bytes > *quota / 100) {

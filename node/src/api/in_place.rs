@@ -33,7 +33,7 @@ pub const RULE: &str = "a script runs in place at home until it names its inputs
 /// What the caller needs in order to submit a script itself. `null` if no manager reads its dialect.
 pub async fn handover(
     State(node): State<Arc<Node>>,
-    caller: Caller,
+    visitors::Welcome(caller): visitors::Welcome,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<Option<Handover>>, ApiError> {
     visitors::refuse_in_place(&node, &caller)?;
@@ -43,7 +43,7 @@ pub async fn handover(
     let Some(manager) = manager_for(&node, scheduler, &choice.unwrap_or_default()) else {
         return Ok(Json(None));
     };
-    submit::check_room(&node, &caller).await?;
+    submit::check_room(&node, &caller)?;
     let spec = submit::spec(&node, &caller, request, Default::default(), Some(RULE)).await?;
     let (id, most_jobs) = (spec.id(node.identity.me.id), node.settings().storage.max_jobs_per_user);
     node.engine.read(move |core| submit::admit_owner(core, &spec, most_jobs)).await?;

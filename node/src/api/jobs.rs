@@ -9,11 +9,13 @@ use axum::{
     response::Response,
 };
 use gridmoot_protocol::{
+    codec,
     ids::{JobId, SiteId},
     index_set::IndexSet,
     origin::{Element, JobRecord, JobState, Phase, Submitted},
     outcome::Ending,
     record::{Records, Table},
+    spec::Spec,
     step::{Event, OriginEvent},
 };
 
@@ -51,6 +53,16 @@ pub async fn status(
     Path(job): Path<String>,
 ) -> Answer<JobStatus> {
     Job::find(&node, &caller, &job).await?.status(&node).await.map(Json)
+}
+
+/// As it was submitted and in the wire format, for a client that checks its user's signature.
+pub async fn spec(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(job): Path<String>,
+) -> Result<Vec<u8>, ApiError> {
+    let Job { spec, submitted, .. } = Job::find(&node, &caller, &job).await?;
+    Ok(codec::encode(&Spec { inputs: submitted.own_inputs, ..spec }))
 }
 
 /// Newest first.

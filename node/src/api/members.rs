@@ -45,6 +45,7 @@ impl Members {
 
 pub(super) fn entrances(roster: &Roster) -> Vec<Entrance> {
     let entrance = |Entry { member, contact, key, .. }: &Entry| Entrance {
+        id: member.id,
         name: member.name.clone(),
         key: *key,
         addresses: contact.iter().flat_map(|contact| contact.api.clone()).collect(),

@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod audit;
+mod bodies;
 mod caller;
 pub(crate) mod draft;
 mod error;
@@ -37,9 +38,8 @@ use std::{
 
 use anyhow::Context;
 use axum::{
-    Router,
+    Extension, Router,
     body::{Body, Bytes},
-    extract::DefaultBodyLimit,
     http::{StatusCode, header},
     middleware,
     response::{IntoResponse, Response},
@@ -66,9 +66,6 @@ use crate::{
     login::{contact::Contact, tls},
     site_dir::SiteDir,
 };
-
-/// Enough for a job with as many inputs as a job may have.
-const BODY_BYTES_MAX: usize = 192 << 20;
 
 pub(crate) struct Listeners {
     socket: UnixListener,
@@ -105,7 +102,9 @@ impl Listeners {
     }
 
     pub fn serve(self, node: Arc<Node>) {
-        let routes = routes().layer(middleware::from_fn_with_state(node.clone(), caller::end_at_revocation));
+        let routes = routes()
+            .layer(middleware::from_fn_with_state(node.clone(), caller::end_at_revocation))
+            .layer(middleware::from_fn_with_state(bodies::memory(), bodies::apportion));
         let (router, porter) = (routes.clone().with_state(node.clone()), Porter::new(self.tls));
         porter.serve_tunnels(router.clone(), &node);
         if let Some(remote) = self.remote {
@@ -121,6 +120,7 @@ impl Listeners {
 }
 
 fn routes() -> Router<Arc<Node>> {
+    let large = Extension(bodies::LARGE);
     Router::new()
         .route("/v1/sites", get(sites::list))
         .route("/v1/federation", get(federation::describe).post(federation::order))
@@ -129,12 +129,13 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/identity", get(visitors::identity))
         .route("/v1/members", get(members::list))
         .route("/v1/files", post(files::upload))
-        .route("/v1/files/missing", post(files::missing))
-        .route("/v1/jobs", get(jobs::list).post(submit::submit))
-        .route("/v1/jobs/check", post(submit::check))
-        .route("/v1/jobs/handover", post(in_place::handover))
+        .route("/v1/files/missing", post(files::missing).layer(large))
+        .route("/v1/jobs", get(jobs::list).post(submit::submit).layer(large))
+        .route("/v1/jobs/check", post(submit::check).layer(large))
+        .route("/v1/jobs/handover", post(in_place::handover).layer(large))
         .route("/v1/jobs/{job}", get(jobs::status).delete(jobs::remove))
         .route("/v1/jobs/{job}/abandon", post(jobs::abandon))
+        .route("/v1/jobs/{job}/spec", get(jobs::spec))
         .route("/v1/jobs/{job}/watch", get(jobs::watch))
         .route("/v1/jobs/{job}/why", get(why::explain))
         .route("/v1/jobs/{job}/cancel", post(jobs::cancel))
@@ -146,7 +147,6 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/admin/audit", get(audit::list))
         .route("/v1/admin/backup", get(admin::backup))
         .fallback(async || no_such_path())
-        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
 }
 
 fn no_such_path() -> ApiError {

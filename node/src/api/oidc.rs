@@ -1,8 +1,9 @@
 //! Tokens of the institution's OpenID Connect issuer, checked against the keys that it publishes.
 
 use std::{
+    ops::Range,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, ensure};
@@ -46,8 +47,8 @@ struct Keys {
 }
 
 impl Issuer {
-    /// The user that a token names, and when it was issued.
-    pub async fn identify(&self, oidc: &Oidc, token: &str) -> Result<(UserName, Timestamp), ApiError> {
+    /// The user that a token names, and the span in which its life lies by this site's clock.
+    pub async fn identify(&self, oidc: &Oidc, token: &str) -> Result<(UserName, Range<Timestamp>), ApiError> {
         let refuse =
             |why: &str| ApiError::new(StatusCode::UNAUTHORIZED, format!("this OIDC token is refused: {why}"));
         if token.len() > TOKEN_BYTES_MAX {
@@ -67,8 +68,8 @@ impl Issuer {
             why = match jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(|error| error.into_kind())
             {
                 Ok(decoded) => {
-                    let issued = Duration::from_secs(decoded.claims["iat"].as_f64().unwrap_or(0.0) as u64);
-                    return Ok((user_of(oidc, &decoded.claims).await?, Timestamp(0) + issued));
+                    let life = life_of(oidc, &decoded.claims).map_err(|why| refuse(&why))?;
+                    return Ok((user_of(oidc, &decoded.claims).await?, life));
                 }
                 Err(ErrorKind::ExpiredSignature) => "it has expired".to_owned(),
                 Err(ErrorKind::ImmatureSignature) => "it is not valid yet".to_owned(),
@@ -173,6 +174,23 @@ async fn document<T: DeserializeOwned>(http: &reqwest::Client, url: &Url) -> any
         ensure!(body.len() <= DOCUMENT_BYTES_MAX, "{url} is over 1 MiB");
     }
     serde_json::from_slice(&body).with_context(|| format!("{url} cannot be read"))
+}
+
+/// Also makes the checks that the library does not.
+fn life_of(oidc: &Oidc, claims: &Value) -> Result<Range<Timestamp>, String> {
+    // OpenID Connect Core 3.1.3.7: it may have been issued to another of its audiences.
+    if claims["aud"].as_array().is_some_and(|all| all.len() > 1) && claims["azp"] != *oidc.audience {
+        return Err(format!("it has several audiences, and its `azp` is not {}", oidc.audience));
+    }
+    let time = |claim: &str, skew: f64| {
+        Timestamp(0) + Duration::from_secs((claims[claim].as_f64().unwrap_or(0.0) + skew) as u32 as u64)
+    };
+    let life = time("iat", -(CLOCK_SKEW_SECONDS as f64))..time("exp", CLOCK_SKEW_SECONDS as f64 + 1.0);
+    // One that is dated ahead would outlast a revocation.
+    if life.start > SystemTime::now().into() {
+        return Err("it is not valid yet".to_owned());
+    }
+    Ok(life)
 }
 
 async fn user_of(oidc: &Oidc, claims: &Value) -> Result<UserName, ApiError> {

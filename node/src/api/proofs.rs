@@ -94,5 +94,5 @@ pub(super) async fn redeem(
     })
     .await?;
     tracing::info!(%user, seconds, "proved through the spool");
-    tokens::sign(&node, node.own_user(user), login, seconds, LIFE_MAX).await.map(Json)
+    tokens::sign(&node, None, node.own_user(user), login, seconds, LIFE_MAX).await.map(Json)
 }

@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::{Extension, Router, extract::DefaultBodyLimit, routing::post, serve::Listener};
+use axum::{Extension, Router, routing::post, serve::Listener};
 use gridmoot_config::site::{Address, ApiAddress, SiteFile};
 use hyper::{server::conn::http1, service::Service};
 use hyper_util::{
@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
+    bodies::Limit,
     proofs::{self, Examiner},
     seats::{Seat, Seats},
     tunnel,
@@ -77,8 +78,8 @@ impl Remote {
 
     pub async fn serve(mut self, porter: Porter, routes: Router<Arc<Node>>, node: Arc<Node>) {
         tokio::spawn(self.examiner.clone().keep_swept());
-        let redeem = post(proofs::redeem)
-            .layer((Extension(self.examiner), DefaultBodyLimit::max(proofs::BODY_BYTES_MAX)));
+        let redeem =
+            post(proofs::redeem).layer((Extension(self.examiner), Extension(Limit(proofs::BODY_BYTES_MAX))));
         let router = routes.route("/v1/proofs", redeem).fallback(tunnel::connect).with_state(node);
         loop {
             // While there is no seat, callers wait in the kernel's queue.

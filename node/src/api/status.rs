@@ -169,6 +169,7 @@ impl Sighting {
             id: job.id.to_string(),
             name: spec.name.clone(),
             owner: spec.owner.to_string(),
+            key: spec.key.clone(),
             origin: node.identity.me.name.to_string(),
             state,
             site: sites.iter().max_by_key(|(_, count)| **count).map(|(name, _)| name.clone()),

@@ -28,11 +28,12 @@ use super::{
     in_place, requirements,
     status::{Job, Sighting},
     types::{Input, JobRequest, JobStatus, SiteVerdict},
-    visitors, workflow,
+    visitors::{self, Welcome},
+    workflow,
 };
 use crate::{
     blocking,
-    daemon::{self, Core, Node, export},
+    daemon::{self, Core, Node, export, visitors_room},
 };
 
 const SOURCES_BYTES_MAX: usize = 32 << 20;
@@ -41,10 +42,10 @@ const REASONS_SHOWN_MAX: usize = 20;
 /// Answers only once the job and its inputs are safe from a power cut.
 pub async fn submit(
     State(node): State<Arc<Node>>,
-    caller: Caller,
+    Welcome(caller): Welcome,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    check_room(&node, &caller).await?;
+    check_room(&node, &caller)?;
     let destination = destination(&caller, &request)?;
     let has_parents = !request.after.is_empty() || !request.inputs_from.is_empty();
     let _parents_stay = if has_parents { Some(node.janitor.jobs.read().await) } else { None };
@@ -84,6 +85,7 @@ pub async fn submit(
         sources,
         batch,
     };
+    let _room = visitors_room::claim_for_job(&node, &caller.user, &submitted)?;
     let fresh = Job { id: spec.id(node.identity.me.id), spec, submitted };
     let (id, store) = (fresh.id, node.store.clone());
     let submission = Submission { spec: fresh.spec.clone(), record: fresh.submitted.clone() };
@@ -131,10 +133,10 @@ pub async fn submit(
 /// Says where a job could run, without its inputs and without submitting it.
 pub async fn check(
     State(node): State<Arc<Node>>,
-    caller: Caller,
+    Welcome(caller): Welcome,
     JsonBody(mut request): JsonBody<JobRequest>,
 ) -> Result<Json<Vec<SiteVerdict>>, ApiError> {
-    check_room(&node, &caller).await?;
+    check_room(&node, &caller)?;
     workflow::take(&node, &caller, &mut request).await?;
     let (requirements, untranslated) = requirements::of(&node, &request).await?;
     let kept_home = kept_home(&node, &caller, &request).await.or(untranslated.clone());
@@ -164,8 +166,8 @@ fn start_at(core: &Core, site: &SiteName, is_here: bool, spec: &Spec) -> Option<
     )
 }
 
-pub async fn check_room(node: &Node, caller: &Caller) -> Result<(), ApiError> {
-    visitors::check_welcome(node, caller).await?;
+pub fn check_room(node: &Node, caller: &Caller) -> Result<(), ApiError> {
+    visitors_room::check(node, &caller.user, 0)?;
     let over_quota =
         || node.janitor.is_over_quota().then(|| "its users' files are over its quota".to_owned());
     node.disk.shortage().or_else(over_quota).map_or(Ok(()), |reason| {
@@ -380,5 +382,7 @@ fn store_manifest(
             "the contents of the input {path} have not been uploaded: POST them to /v1/files"
         )));
     }
-    Ok(shelf.put(&codec::try_encode(&manifest).map_err(ApiError::invalid)?)?)
+    let encoded = codec::try_encode(&manifest).map_err(ApiError::invalid)?;
+    let _room = visitors_room::claim(node, owner, encoded.len() as u64)?;
+    Ok(shelf.put(&encoded)?)
 }

@@ -44,18 +44,19 @@ pub async fn issue(
         }
     };
     let user = match &request.user {
-        None => caller.user,
+        None => caller.user.clone(),
         Some(name) if caller.is_admin() => node.own_user(field("user", name)?),
         Some(_) => {
             return Err(ApiError::forbidden("only root and the node's own account get another user's token"));
         }
     };
-    sign(&node, user, request.login, request.seconds, longest).await.map(Json)
+    sign(&node, Some(caller), user, request.login, request.seconds, longest).await.map(Json)
 }
 
 /// A plain token is that of a login which is good only here, and whose key is thrown away.
 pub async fn sign(
     node: &Node,
+    asker: Option<Caller>,
     user: User,
     is_login: bool,
     seconds: Option<u64>,
@@ -68,10 +69,12 @@ pub async fn sign(
         return Err(ApiError::invalid("a token lasts at most 30 days"));
     }
     let (asked_about, me) = (user.clone(), &node.identity);
-    let (is_banned, revocations) = node
-        .engine
-        .read(move |core| (core.site.controls().bans(&asked_about), revocations(core, &asked_about)))
-        .await;
+    // In one read, or a revocation in between would leave a token that carries its count.
+    let look = move |core: &Core| {
+        asker.map_or(Ok(()), |asker| asker.check_current(core))?;
+        Ok::<_, ApiError>((core.site.controls().bans(&asked_about), revocations(core, &asked_about)))
+    };
+    let (is_banned, revocations) = node.engine.read(look).await?;
     if is_banned && is_login {
         return Err(ApiError::forbidden(format!("the site's admin has banned {user}")));
     }

@@ -8,7 +8,7 @@ use axum::{
 };
 use hyper_util::rt::TokioIo;
 
-use super::{caller::Caller, error::ApiError, seats::Seat};
+use super::{caller::Caller, error::ApiError, seats::Seat, visitors};
 use crate::{daemon::Node, login::tls, net::visits};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -20,6 +20,7 @@ pub async fn connect(State(node): State<Arc<Node>>, request: Request) -> Result<
     }
     let (mut parts, body) = request.into_parts();
     let caller = Caller::from_request_parts(&mut parts, &node).await?;
+    visitors::refuse_banned(&node, &caller).await?;
     let not_a_member = || ApiError::new(StatusCode::NOT_FOUND, "a tunnel leads only to another member");
     let key = parts.uri.host().and_then(tls::key_in).ok_or_else(not_a_member)?;
     let site = node.engine.read(move |core| core.roster().member(key).map(|entry| entry.member.id)).await;

@@ -176,6 +176,8 @@ pub struct JobStatus {
     pub id: String,
     pub name: String,
     pub owner: String,
+    /// With the owner and the origin, it makes the id.
+    pub key: String,
     /// Where it was submitted.
     pub origin: String,
     pub state: JobState,

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State};
+use axum::{
+    Json,
+    extract::{FromRequestParts, State},
+    http::request::Parts,
+};
 use gridmoot_protocol::{
     login::{self, Mandate},
     spec::Spec,
@@ -24,16 +28,33 @@ pub async fn identity(State(node): State<Arc<Node>>, caller: Caller) -> Result<J
     Ok(Json(Identity { user: caller.user.to_string(), site: node.identity.me.name.clone(), origins }))
 }
 
+/// A caller who passes [`check_welcome`], which is thus made before a large body is read.
+pub struct Welcome(pub Caller);
+
+impl FromRequestParts<Arc<Node>> for Welcome {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, ApiError> {
+        let caller = Caller::from_request_parts(parts, node).await?;
+        check_welcome(node, &caller).await.map(|()| Self(caller))
+    }
+}
+
 /// Whether the caller may leave jobs and files here. What they have left stays theirs to fetch.
-pub async fn check_welcome(node: &Node, caller: &Caller) -> Result<(), ApiError> {
+async fn check_welcome(node: &Node, caller: &Caller) -> Result<(), ApiError> {
     if node.is_home_of(&caller.user) {
         return Ok(());
     }
-    let (site, user) = (&node.identity.me.name, caller.user.clone());
+    let site = &node.identity.me.name;
     if !node.settings().visitors {
         let message = format!("{site} takes submissions only from its own users: choose another with --at");
         return Err(ApiError::forbidden(message));
     }
+    refuse_banned(node, caller).await
+}
+
+pub async fn refuse_banned(node: &Node, caller: &Caller) -> Result<(), ApiError> {
+    let (site, user) = (&node.identity.me.name, caller.user.clone());
     match node.engine.read(move |core| core.site.controls().bans(&user)).await {
         true => Err(ApiError::forbidden(format!("the admin of {site} has banned {}", caller.user))),
         false => Ok(()),

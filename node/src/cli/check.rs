@@ -60,6 +60,8 @@ fn storage_json(storage: &Storage) -> Value {
         "keep_inputs_seconds": storage.keep_inputs.as_secs(),
         "keep_receipts_seconds": storage.keep_receipts.as_secs(),
         "files_quota_bytes": storage.files_quota,
+        "visitors_quota_bytes": storage.visitors_quota,
+        "quota_per_visitor_bytes": storage.quota_per_visitor,
         "cache_quota_bytes": storage.cache_quota,
         "min_free_bytes": storage.min_free,
         "max_log_bytes": storage.max_log,

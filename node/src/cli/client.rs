@@ -161,7 +161,11 @@ impl Client {
     }
 
     pub async fn status(&self, job: &str) -> anyhow::Result<JobStatus> {
-        self.get(&Self::job_path(job)?, &()).await
+        let status = self.get(&Self::job_path(job)?, &()).await?;
+        if let Some(roamer) = self.roamer() {
+            roamer.check_status(job, &status).await?;
+        }
+        Ok(status)
     }
 
     pub fn job_path(job: &str) -> anyhow::Result<String> {

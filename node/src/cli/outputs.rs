@@ -3,11 +3,16 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures::TryStreamExt;
-use gridmoot_protocol::index_set::{IndexSet, RANGES_MAX};
+use gridmoot_protocol::{
+    files::RelativePath,
+    ids::Digest,
+    index_set::{IndexSet, RANGES_MAX},
+};
 use nix::sys::stat::{Mode, umask as set_umask};
 use reqwest::Method;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -21,6 +26,41 @@ use crate::{
     blocking,
     files::landing::Lander,
 };
+
+/// What decides which files a job may write and replace.
+pub struct Terms {
+    pub outputs: Vec<RelativePath>,
+    pub submitted: SystemTime,
+    /// Of the path that it was submitted from.
+    pub directory: Option<Digest>,
+}
+
+impl Terms {
+    pub fn stated(job: &JobStatus) -> anyhow::Result<Self> {
+        Ok(Self {
+            outputs: job.outputs.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+            submitted: job.submitted.try_into()?,
+            directory: job.directory.as_ref().map(|path| Digest::of(path.as_bytes())),
+        })
+    }
+
+    async fn of(client: &Client, job: &JobStatus, directory: &Path, is_asked: bool) -> anyhow::Result<Self> {
+        let Some(roamer) = client.roamer() else { return Self::stated(job) };
+        let Some(terms) = roamer.terms(client, &job.id).await? else {
+            ensure!(
+                is_asked && directory.read_dir()?.next().is_none(),
+                "its origin cannot show that you signed this job, so its outputs go only into an empty directory"
+            );
+            return Ok(Self { outputs: Vec::new(), submitted: SystemTime::UNIX_EPOCH, directory: None });
+        };
+        ensure!(
+            is_asked || terms.directory == Some(Digest::of(directory.as_os_str().as_encoded_bytes())),
+            "you did not submit it from {}",
+            directory.display()
+        );
+        Ok(terms)
+    }
+}
 
 pub fn umask() -> u32 {
     let mask = set_umask(Mode::from_bits_truncate(0o077));
@@ -36,7 +76,7 @@ pub async fn bring_home(client: &Client, job: &JobStatus) -> anyhow::Result<()> 
                 job.id
             )
         };
-        patiently(async || land(client, job, directory.as_ref()).await).await.with_context(advice)?;
+        patiently(async || land(client, job, directory.as_ref(), false).await).await.with_context(advice)?;
     } else if job.unfetched && client.roamer().is_some() {
         terminal::warn(format_args!(
             "job {0} was submitted from another directory: `gridmoot fetch {0}` writes its outputs here",
@@ -73,7 +113,7 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
         (None, Some(directory)) if is_own(client, &job) => directory.into(),
         (None, _) => ".".into(),
     };
-    let files = land(client, &job, &directory)
+    let files = land(client, &job, &directory, true)
         .await
         .context("cannot write the outputs; choose another place with --into DIR")?;
     if json {
@@ -93,7 +133,7 @@ pub async fn fetch(client: &Client, job: &str, into: Option<PathBuf>, json: bool
 }
 
 /// Writes the outputs of the elements that have come home, and returns how many files they are.
-async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Result<u64> {
+async fn land(client: &Client, job: &JobStatus, directory: &Path, is_asked: bool) -> anyhow::Result<u64> {
     let elements: Vec<ElementStatus> =
         client.pages(&format!("jobs/{}/elements", job.id), Default::default(), usize::MAX).await?;
     let indices: IndexSet = elements.iter().map(|element| element.index).collect();
@@ -101,11 +141,12 @@ async fn land(client: &Client, job: &JobStatus, directory: &Path) -> anyhow::Res
     if bytes == 0 {
         return Ok(0);
     }
+    let terms = Terms::of(client, job, directory, is_asked).await?;
     let mut lander = Lander::open(
         directory,
         job.id.parse()?,
-        job.submitted.try_into()?,
-        &job.outputs.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?,
+        terms.submitted,
+        &terms.outputs,
         umask(),
         &std::process::id().to_string(),
     )?;

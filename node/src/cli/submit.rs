@@ -20,7 +20,7 @@ use super::{
     client::{Client, NodeAway, patiently},
     follow, in_place,
     inputs::Listing,
-    job_report, logs, lowering, outputs, show,
+    job_report, logs, lowering, outputs, roaming, show,
     terminal::{self, say},
     workflow::WorkflowOptions,
 };
@@ -196,7 +196,9 @@ async fn submit_or_show(
         let mut request = prepare(&client, &job, &directory, key).await?;
         client.roamer().map_or(Ok(()), |roamer| roamer.authorise(&mut request))?;
         let status = send(&client, &request).await?;
-        client.roamer().inspect(|roamer| roamer.note_submission(&status.id));
+        if let Some(roamer) = client.roamer() {
+            roamer.note_submission(&status).await?;
+        }
         status.remarks.iter().for_each(|it| terminal::warn(format_args!("{it}")));
         return Ok(Some((client, status)));
     }
@@ -238,12 +240,15 @@ pub async fn send(client: &Client, request: &JobRequest) -> anyhow::Result<JobSt
     match client.post("jobs", request).await {
         Err(error) if error.downcast_ref::<NodeAway>().is_some_and(|away| !away.unsent) => {
             let key = request.key.as_deref().unwrap_or_default();
+            // A key names a job only at one origin.
+            let at = client.roamer().map(|roamer| format!("--at {} ", roamer.chosen())).unwrap_or_default();
             patiently(async || client.post("jobs", request).await).await.with_context(|| {
                 format!(
-                    "the job may have been accepted; to be sure of just one, submit it again with --key {key}"
+                    "the job may have been accepted; to be sure of just one, submit it again with {at}--key {key}"
                 )
             })
         }
+        Err(error) if client.roamer().is_some() => Err(roaming::suggest_another(error)),
         outcome => outcome,
     }
 }

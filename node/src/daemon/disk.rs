@@ -53,6 +53,11 @@ impl Space {
         self.size > 0 && self.free < self.margin
     }
 
+    /// Whether twice the margin would still be free.
+    pub fn can_spare(&self, bytes: u64) -> bool {
+        self.size == 0 || self.free.saturating_sub(bytes) >= self.margin.saturating_mul(2)
+    }
+
     /// Work that is already under way may use half of the margin.
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
         if self.size == 0

@@ -12,8 +12,9 @@ use anyhow::Context;
 use gridmoot_protocol::{
     files::Blob,
     ids::{AttemptId, SiteId},
-    origin::Archive,
-    step::{Event, Landing, OriginEvent},
+    origin::{Archive, Submitted},
+    record::{Records, Table},
+    step::{CollectError, Event, Landing, OriginEvent},
 };
 use rustix::{
     process::{Gid, Uid, geteuid},
@@ -21,8 +22,12 @@ use rustix::{
 };
 use tokio::sync::oneshot;
 
-use super::Node;
+use super::{
+    Node,
+    visitors_room::{self, Claim},
+};
 use crate::{
+    blocking,
     files::{fetch, landing::Lander},
     lock,
 };
@@ -33,11 +38,22 @@ use crate::{
 pub struct Landings(Mutex<HashMap<u32, Arc<tokio::sync::Mutex<()>>>>);
 
 pub async fn collect(node: Arc<Node>, attempt: AttemptId, host: SiteId, bundle: Blob) {
-    let outcome = fetch::bundle(&node, host, attempt, bundle).await;
+    let claiming = node.clone();
+    let outcome = match blocking(move || claim_room(&claiming, attempt, bundle)).await {
+        Ok(_room) => fetch::bundle(&node, host, attempt, bundle).await,
+        Err(error) => Err(CollectError::Interrupted(error.to_string())),
+    };
     if node.settings().storage.files_quota.is_some_and(|quota| bundle.size > quota / 100) {
         node.janitor.wake();
     }
     node.engine.send(Event::Origin(OriginEvent::Collected { attempt, outcome })).await;
+}
+
+fn claim_room(node: &Node, attempt: AttemptId, bundle: Blob) -> anyhow::Result<Option<Claim>> {
+    let Some(job) = node.store.get::<Submitted>(&Table::Specs.key().job(attempt.job))? else {
+        return Ok(None);
+    };
+    Ok(visitors_room::claim_for_results(node, &job.spec.peek()?.owner, bundle.size)?)
 }
 
 pub async fn land(node: Arc<Node>, landing: Landing) {

@@ -14,7 +14,7 @@ use std::{
 use gridmoot_protocol::{
     files::Blob,
     host::Receipt,
-    ids::{AttemptId, JobId},
+    ids::{AttemptId, JobId, User},
     origin::{JobRecord, Submitted},
     record::{Key, Records, Table},
     retention::{Stored, evict, job_may_go},
@@ -26,7 +26,12 @@ use tokio::{
 };
 use walkdir::WalkDir;
 
-use super::{Node, disk::Space};
+use super::{
+    Node,
+    disk::Space,
+    visitors,
+    visitors_room::{Holdings, VisitorsRoom, taken_by, taken_by_job},
+};
 use crate::{blocking, files::places::Shelf};
 
 const ROUND_EVERY_MAX: Duration = Duration::from_secs(3600);
@@ -43,6 +48,7 @@ pub struct Janitor {
     pub files: RwLock<()>,
     /// Held for reading by a submission that counts on its parents staying.
     pub jobs: RwLock<()>,
+    pub visitors: VisitorsRoom,
     over_quota: AtomicBool,
     woken: Notify,
 }
@@ -98,18 +104,46 @@ impl Sweeper {
     }
 
     fn round(&self) -> io::Result<()> {
+        self.node.janitor.visitors.begin_count();
         let mut bundles = self.bundles()?;
         // A transfer can end after its job has been abandoned and removed.
         let is_known = |job: &JobId| self.node.store.contains(&Table::Specs.key().job(*job)).unwrap_or(true);
         remove_files(bundles.extract_if(.., |job, _| !is_known(job)).flat_map(|(_, files)| files))?;
-        let results: u64 = bundles.values().flatten().map(|(_, bytes)| bytes).sum();
+        let visitors_jobs = self.count_visitors(&bundles)?;
+        let own = bundles.iter().filter(|(job, _)| !visitors_jobs.contains(job));
+        let results: u64 = own.flat_map(|(_, files)| files).map(|(_, bytes)| bytes).sum();
         let quota = self.node.settings().storage.files_quota.unwrap_or(u64::MAX);
         let inputs = self.sweep_inputs(quota.saturating_sub(results))?;
-        let excess = self.sweep_jobs(&bundles, (inputs + results).saturating_sub(quota))?;
+        let excess = self.sweep_jobs(&bundles, &visitors_jobs, (inputs + results).saturating_sub(quota))?;
         self.node.janitor.over_quota.store(excess > 0, Ordering::Relaxed);
         self.sweep_receipts()?;
         self.sweep_cache()?;
         self.sweep_strays()
+    }
+
+    /// Returns their jobs.
+    fn count_visitors(&self, bundles: &Bundles) -> io::Result<BTreeSet<JobId>> {
+        let (store, mut holdings, mut jobs) = (&self.node.store, Holdings::new(), BTreeSet::new());
+        for (user, shelf) in self.shelves().into_iter().filter(|(user, _)| !self.node.is_home_of(user)) {
+            holdings
+                .insert(user, taken_by(files_below(&shelf, &HashSet::new()).iter().map(|file| file.bytes)));
+        }
+        for user in visitors::all(store)? {
+            let held = holdings.entry(user.clone()).or_default();
+            for job in store.range::<JobId>(Table::JobsByOwner.key().user(&user).and_below()) {
+                let job = job?;
+                *held += store.get(&Table::Specs.key().job(job))?.as_ref().map_or(0, taken_by_job);
+                *held += taken_by(bundles.get(&job).into_iter().flatten().map(|(_, bytes)| *bytes));
+                jobs.insert(job);
+            }
+        }
+        self.node.janitor.visitors.end_count(holdings);
+        Ok(jobs)
+    }
+
+    fn shelves(&self) -> Vec<(User, PathBuf)> {
+        let entries = fs::read_dir(self.node.places.inputs()).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))).collect()
     }
 
     fn bundles(&self) -> io::Result<Bundles> {
@@ -123,10 +157,12 @@ impl Sweeper {
         Ok(bundles)
     }
 
-    /// Returns how many bytes unfinished jobs need. No job is removed for the rest, which goes in time.
+    /// Returns how many bytes own users' unfinished jobs need. No job is removed for the rest, which goes in time.
     fn sweep_inputs(&self, quota: u64) -> io::Result<u64> {
         let (node, keep) = (&self.node, self.node.settings().storage.keep_inputs);
-        let quota = if node.disk.shortage().is_some() { 0 } else { quota };
+        // A visitor cannot remove inputs, so those that they no longer need must leave room for new ones.
+        let quotas = (quota, node.settings().storage.quota_per_visitor / 4);
+        let (quota, visitor_s) = if node.disk.shortage().is_some() { (0, 0) } else { quotas };
         let mut needed = Needed::default();
         let candidates = |needed: &mut Needed| {
             let unfinished = |core: &super::Core| {
@@ -136,12 +172,22 @@ impl Sweeper {
                 let spec = spec.peek()?;
                 needed.add(&node.places.inputs_of(&spec.owner), spec.inputs)?;
             }
-            let mut files = files_below(&node.places.inputs(), &needed.paths);
-            let in_use: u64 = files.iter().filter(|file| file.needed).map(|file| file.bytes).sum();
-            files
-                .iter_mut()
-                .for_each(|file| file.needed |= self.now < file.last_used + UPLOAD_GRACE.min(keep));
-            io::Result::Ok((in_use, evict(files, keep, quota, self.now)))
+            let (mut own, mut in_use, mut doomed) = (Vec::new(), 0, Vec::new());
+            for (user, shelf) in self.shelves() {
+                let mut files = files_below(&shelf, &needed.paths);
+                let bytes: u64 = files.iter().filter(|file| file.needed).map(|file| file.bytes).sum();
+                files
+                    .iter_mut()
+                    .for_each(|file| file.needed |= self.now < file.last_used + UPLOAD_GRACE.min(keep));
+                if node.is_home_of(&user) {
+                    in_use += bytes;
+                    own.extend(files);
+                } else {
+                    doomed.extend(evict(files, keep, visitor_s, self.now));
+                }
+            }
+            doomed.extend(evict(own, keep, quota, self.now));
+            io::Result::Ok((in_use, doomed))
         };
         let (in_use, doomed) = candidates(&mut needed)?;
         if doomed.is_empty() {
@@ -158,14 +204,15 @@ impl Sweeper {
     }
 
     /// Goes from the oldest job on. Returns how much of `excess` could not be freed.
-    fn sweep_jobs(&self, bundles: &Bundles, mut excess: u64) -> io::Result<u64> {
+    fn sweep_jobs(&self, bundles: &Bundles, uncounted: &BTreeSet<JobId>, mut excess: u64) -> io::Result<u64> {
         let (store, keep) = (&self.node.store, self.node.settings().storage.keep_jobs);
         let awaited =
             self.runtime.block_on(self.node.engine.read(|core| core.site.origin().awaited_parents()));
         let (mut doomed, at_least) = (Vec::new(), self.node.settings().storage.min_keep_jobs);
         for id in store.range::<JobId>(Table::JobOrder.key().and_below()) {
             let Some(job) = store.get::<JobRecord>(&Table::FinishedJobs.key().job(id?))? else { continue };
-            let bytes: u64 = bundles.get(&job.id).into_iter().flatten().map(|(_, bytes)| bytes).sum();
+            let files = bundles.get(&job.id).filter(|_| !uncounted.contains(&job.id));
+            let bytes: u64 = files.into_iter().flatten().map(|(_, bytes)| bytes).sum();
             let age = if excess > 0 && bytes > 0 { keep.min(at_least) } else { keep };
             if !awaited.contains(&job.id) && job_may_go(&job, age, self.now) {
                 excess = excess.saturating_sub(bytes);

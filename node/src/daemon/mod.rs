@@ -16,6 +16,7 @@ pub mod reload;
 pub mod status;
 pub mod tenancies;
 pub mod visitors;
+pub mod visitors_room;
 mod watchers;
 
 use std::{

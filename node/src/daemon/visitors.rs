@@ -48,6 +48,10 @@ pub fn register(core: &mut Core, user: &User) {
     core.keep(Table::Visitors.key().user(user), &Visitor(user.clone()));
 }
 
+pub fn all(store: &Store) -> io::Result<Vec<User>> {
+    Ok(store.all(&Table::Visitors.key())?.into_iter().map(|Visitor(user)| user).collect())
+}
+
 pub fn origins_of(store: &Store, user: &User) -> io::Result<Vec<SiteName>> {
     Ok(store.all(&Table::Visited.key().user(user))?.into_iter().map(|Visited(site)| site).collect())
 }
@@ -81,13 +85,15 @@ pub async fn keep_homes_told(node: Arc<Node>) {
             latest.as_ref().is_none_or(|mandate| told.get(user) != Some(&mandate.pass))
         };
         let due = Vec::from_iter(visitors.into_iter().flatten().filter(is_news));
+        // A notice may be taken although its answer is lost, so what home was told before no longer holds.
+        due.iter().for_each(|(user, _)| drop(told.remove(user)));
         let tell = |(user, latest)| tell_home(&node, user, latest);
         let mut answers = futures::stream::iter(due).map(tell).buffer_unordered(TOLD_AT_ONCE);
         let mut pause = LOOK_EVERY;
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok((user, Some(mandate))) => drop(told.insert(user, mandate.pass)),
-                Ok((user, None)) => drop(told.remove(&user)),
+                Ok((_, None)) => {}
                 Err(_) => pause = RETRY_AFTER,
             }
         }
@@ -96,7 +102,7 @@ pub async fn keep_homes_told(node: Arc<Node>) {
 }
 
 fn latest_mandates(store: &Store) -> io::Result<Vec<(User, Option<Mandate>)>> {
-    let latest = |Visitor(user)| {
+    let latest = |user: User| {
         let mut mandate = None;
         if let Some(job) = store.range::<JobId>(Table::JobsByOwner.key().user(&user).and_below()).next_back()
             && let Some(submitted) = store.get::<Submitted>(&Table::Specs.key().job(job?))?
@@ -105,7 +111,7 @@ fn latest_mandates(store: &Store) -> io::Result<Vec<(User, Option<Mandate>)>> {
         }
         Ok((user, mandate))
     };
-    store.all(&Table::Visitors.key())?.into_iter().map(latest).collect()
+    all(store)?.into_iter().map(latest).collect()
 }
 
 async fn tell_home(

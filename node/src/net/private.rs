@@ -40,16 +40,26 @@ pub fn may_dial(ip: IpAddr, allowed: &[Subnet]) -> bool {
 /// What an admin allows by giving these addresses: the whole of a network that this machine is on,
 /// and otherwise the one address. Link-local ones, where clouds keep their secrets, never follow so.
 pub fn implied_by(ips: impl IntoIterator<Item = IpAddr>, interfaces: &[IpNet]) -> BTreeSet<Subnet> {
-    let is_a_site = |ip: &IpAddr| match ip {
-        _ if ip.is_unspecified() || ip.is_multicast() => false,
-        IpAddr::V4(ip) => !ip.is_link_local(),
-        IpAddr::V6(ip) => !ip.is_unicast_link_local(),
-    };
     let network = |ip: IpAddr| {
         let joined = interfaces.iter().filter(|net| net.contains(&ip)).max_by_key(|net| net.prefix_len());
         Subnet(joined.map_or(ip.into(), IpNet::trunc))
     };
-    ips.into_iter().map(destination).filter(|ip| is_private(*ip)).filter(is_a_site).map(network).collect()
+    ips.into_iter().map(destination).filter(|ip| is_private(*ip)).filter(can_be_a_site).map(network).collect()
+}
+
+/// For a user's machine, which is inside a firewall with members only if their home is.
+pub fn client_may_dial(ip: IpAddr, home: &[IpAddr]) -> bool {
+    let ip = destination(ip);
+    let is_alike = |home: IpAddr| is_private(home) && (home.is_loopback() || !ip.is_loopback());
+    !is_private(ip) || can_be_a_site(&ip) && home.iter().copied().map(destination).any(is_alike)
+}
+
+fn can_be_a_site(ip: &IpAddr) -> bool {
+    match ip {
+        _ if ip.is_unspecified() || ip.is_multicast() => false,
+        IpAddr::V4(ip) => !ip.is_link_local(),
+        IpAddr::V6(ip) => !ip.is_unicast_link_local(),
+    }
 }
 
 fn is_private(ip: IpAddr) -> bool {
@@ -91,6 +101,16 @@ mod tests {
         }
         for ip in all("192.0.2.1 172.32.0.1 100.128.0.1 2001:db8::1 ::ffff:192.0.2.1") {
             assert!(may_dial(ip, &[]), "{ip}");
+        }
+    }
+
+    #[test]
+    fn a_client_dials_a_private_address_only_if_home_has_one() {
+        let published: Vec<IpAddr> =
+            all("192.0.2.9 10.1.2.3 127.0.0.2 169.254.0.7 ::ffff:169.254.0.7 fe80::1 0.0.0.0");
+        for (home, dialled) in [("", 1), ("192.0.2.1", 1), ("192.0.2.1 192.168.0.1", 2), ("127.0.0.1", 3)] {
+            let allowed = published.iter().copied().filter(|ip| client_may_dial(*ip, &all(home)));
+            assert_eq!(Vec::from_iter(allowed), published[..dialled], "{home}");
         }
     }
 

@@ -110,7 +110,14 @@ fn a_login_survives_folding_and_not_cutting() {
 pub fn signed_for(origin: u8, except: &[u8]) -> Spec {
     let spec = Spec { permitted: Default::default(), ..spec() };
     let (only, except) = (Default::default(), except.iter().map(|site| member(*site).name).collect());
-    let instruction = Instruction { origin: member(origin).name, job: spec.as_asked(), only, except };
+    let instruction = Instruction {
+        origin: member(origin).name,
+        job: spec.as_asked(),
+        only,
+        except,
+        at: spec.submitted,
+        directory: None,
+    };
     Spec { mandate: Some(login_from(NORTH, 0, true).mandate(&instruction).unwrap()), ..spec }
 }
 

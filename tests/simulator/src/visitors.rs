@@ -60,7 +60,16 @@ impl World {
         let pass = Pass { certificate: ABROAD.certificate.clone(), grant };
         let login = Login { federation: *FEDERATION, seed: VISITORS_SEED, pass, entrances: Vec::new() };
         let (origin, (only, except)) = (self.nodes[origin].member.name.clone(), Default::default());
-        spec.mandate = login.mandate(&Instruction { origin, job: spec.as_asked(), only, except }).ok();
+        spec.mandate = login
+            .mandate(&Instruction {
+                origin,
+                job: spec.as_asked(),
+                only,
+                except,
+                at: spec.submitted,
+                directory: None,
+            })
+            .ok();
         spec
     }
 

@@ -5,9 +5,9 @@ use std::{
     sync::Mutex,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
-use gridmoot_protocol::ids::SiteName;
+use gridmoot_protocol::ids::{JobId, SiteName};
 use reqwest::StatusCode;
 
 use super::{Roamer, lines};
@@ -82,7 +82,10 @@ impl Roamer {
             let response = self.lines.send(site, lines::get(&format!("jobs/{job}"))).await?;
             match response.status() {
                 StatusCode::NOT_FOUND => Ok(None),
-                status if status.is_success() => Ok(Some(response.json::<JobStatus>().await?.id)),
+                status if status.is_success() => {
+                    let status = response.json().await?;
+                    self.check_origin(site, job, &status).await.map(|()| Some(status.id))
+                }
                 _ => Err(refusal(response).await),
             }
         };
@@ -116,6 +119,30 @@ impl Roamer {
         }
     }
 
+    /// For the answer to a request about the job that was typed so.
+    pub async fn check_status(&self, typed: &str, job: &JobStatus) -> anyhow::Result<()> {
+        self.check_origin(&self.origin_of(typed, true).await?, typed, job).await
+    }
+
+    /// An id follows from its origin's, so no site can answer for another's job.
+    pub(super) async fn check_origin(
+        &self,
+        site: &SiteName,
+        typed: &str,
+        job: &JobStatus,
+    ) -> anyhow::Result<()> {
+        let id = JobId::derive(self.lines.entrance(site).await?.id, &self.lines.wallet.grant.user, &job.key);
+        let (text, typed) = (id.to_string(), typed.trim());
+        // Parsed, because an id can be typed in more than one way.
+        let completed = text.get(typed.len()..).and_then(|rest| format!("{typed}{rest}").parse().ok());
+        ensure!(
+            job.id == text && job.origin == site.as_str() && completed == Some(id),
+            "{site} answered with job {:?}, which is not one that it was asked for: tell its admin",
+            job.id
+        );
+        Ok(())
+    }
+
     pub(super) fn note_whereabouts<'a>(&self, origin: &SiteName, jobs: impl IntoIterator<Item = &'a str>) {
         lock(&self.whereabouts.0).extend(jobs.into_iter().map(|job| (job.to_owned(), origin.clone())));
     }
@@ -132,7 +159,11 @@ impl Roamer {
                 let request = client.request(reqwest::Method::GET, "jobs").query(&query).build()?;
                 client.read_json(self.lines.send(site, request).await?).await
             };
-            follow_pages::<JobStatus>(page, which, limit).await
+            let jobs = follow_pages::<JobStatus>(page, which, limit).await?;
+            for job in &jobs {
+                self.check_origin(site, "", job).await?;
+            }
+            Ok(jobs)
         };
         let (mut jobs, mut failures, mut is_answered) = (Vec::new(), Vec::new(), false);
         for (site, answer) in self.ask_origins(list, |_| false).await? {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -24,6 +25,7 @@ use crate::{
     },
     lock,
     login::tls::{self, Expected},
+    net::private,
 };
 
 /// How long one way has to itself before the next is tried beside it.
@@ -183,10 +185,10 @@ impl Lines {
     async fn dial(&self, site: &Entrance, through: Option<&Entrance>) -> Result<Arc<Line>, Failure> {
         let door = through.unwrap_or(site);
         let probe = async {
-            let mut addresses = Vec::new();
-            for address in &door.addresses {
-                addresses.extend(tokio::net::lookup_host(address).await.into_iter().flatten());
-            }
+            let addresses = match self.addresses_of(door).await {
+                Ok(addresses) => addresses,
+                Err(failure) => return Ok(Err(failure)),
+            };
             let mut http =
                 remote::http(Expected::NamedKey)?.resolve_to_addrs(&tls::name_of(door.key), &addresses);
             if through.is_some() {
@@ -215,6 +217,21 @@ impl Lines {
         Ok(line)
     }
 
+    /// A member must not make this machine knock on doors inside the user's own network.
+    async fn addresses_of(&self, door: &Entrance) -> Result<Vec<SocketAddr>, Failure> {
+        let mut addresses = resolve(&door.addresses).await;
+        if addresses.iter().all(|address| private::client_may_dial(address.ip(), &[])) {
+            return Ok(addresses);
+        }
+        let home = self.wallet.login.entrances.iter().find(|it| it.name == *self.home());
+        let given = resolve(home.map_or(&[], |home| &home.addresses)).await;
+        let latest = lock(&self.members).get(self.home()).map(|home| home.addresses.clone());
+        let latest = resolve(&latest.unwrap_or_default()).await;
+        let homes = Vec::from_iter(given.iter().chain(&latest).map(SocketAddr::ip));
+        addresses.retain(|address| given.contains(address) || private::client_may_dial(address.ip(), &homes));
+        if addresses.is_empty() { Err(Failure::Private(door.name.clone())) } else { Ok(addresses) }
+    }
+
     fn authorization(&self, site: &Entrance) -> header::HeaderValue {
         let token = self.wallet.login.token(site.key, self.wallet.grant.expires);
         format!("Bearer {}", to_text(&token)).try_into().expect("base 64 fits a header")
@@ -225,6 +242,14 @@ impl Line {
     async fn send(&self, request: Request) -> reqwest::Result<Response> {
         self.http.execute(address(request, &self.host, &self.authorization)).await
     }
+}
+
+async fn resolve(names: &[String]) -> Vec<SocketAddr> {
+    let mut addresses = Vec::new();
+    for name in names {
+        addresses.extend(tokio::net::lookup_host(name).await.into_iter().flatten());
+    }
+    addresses
 }
 
 fn address(mut request: Request, host: &str, authorization: &header::HeaderValue) -> Request {
@@ -245,6 +270,7 @@ enum Failure {
     Silent,
     /// What answered at this member's address does not have its key.
     Impostor(SiteName),
+    Private(SiteName),
     Refused(anyhow::Error),
 }
 
@@ -255,6 +281,11 @@ fn explain(failures: Vec<Failure>, mut silence: String) -> anyhow::Error {
             Failure::Impostor(site) => {
                 silence +=
                     &format!(". The server at {site}'s address does not have its key, so nothing was sent")
+            }
+            Failure::Private(site) => {
+                silence += &format!(
+                    ". {site}'s address is private and your own site's API is not, so it was not dialled"
+                )
             }
             Failure::Refused(refusal) => return refusal,
         }

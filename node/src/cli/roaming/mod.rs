@@ -11,8 +11,10 @@ use std::{
 
 use anyhow::{Context, ensure};
 use gridmoot_protocol::{
-    ids::SiteName,
-    login::{Instruction, Login, to_text},
+    codec,
+    ids::{Digest, SiteName},
+    login::{Instruction, Login, Mandate, to_text},
+    spec::Spec,
     time::Timestamp,
 };
 use reqwest::{Method, RequestBuilder, Response};
@@ -21,13 +23,14 @@ pub use self::wallet::Wallet;
 use self::{jobs::Whereabouts, lines::Lines};
 use super::{
     client::{Client, NodeAway},
+    outputs::Terms,
     show,
     terminal::{self, say},
 };
 use crate::api::{
     draft, json_time,
     tokens::TOKEN_LIFE_DEFAULT,
-    types::{JobRequest, Revoked, TokenRequest, TokenResponse},
+    types::{JobRequest, JobStatus, Revoked, TokenRequest, TokenResponse},
 };
 
 const LOGIN_BYTES_MAX: u64 = 64 << 10;
@@ -49,6 +52,12 @@ impl Roamer {
         let site = match path.as_slice() {
             ["jobs", job, ..] if *job != "check" => {
                 self.origin_of(job, request.method() == Method::GET).await?
+            }
+            // While home is down only this machine knows where the job is, and the answer may never come.
+            ["jobs"] if request.method() == Method::POST => {
+                self.lines.to(self.lines.chosen()).await?;
+                self.lines.wallet.remember_origins([self.lines.chosen()]);
+                self.lines.chosen().clone()
             }
             ["tokens"] => self.lines.home().clone(),
             ["sites" | "glue"] if self.lines.at.is_none() => {
@@ -72,16 +81,42 @@ impl Roamer {
             job: draft::as_asked(wallet.grant.user.clone(), request.clone())?,
             only: names(&request.sites)?,
             except: names(&request.exclude_sites)?,
+            at: SystemTime::now().into(),
+            directory: request.directory.as_ref().map(|path| Digest::of(path.as_bytes())),
         };
         let mandate = wallet.login.mandate(&instruction).context("the job names too many sites")?;
         request.mandate = Some(to_text(&mandate));
         Ok(())
     }
 
-    /// While home is down, only this machine knows where the job is.
-    pub fn note_submission(&self, job: &str) {
-        self.note_whereabouts(self.lines.chosen(), [job]);
-        self.lines.wallet.remember_origins([self.lines.chosen()]);
+    pub fn chosen(&self) -> &SiteName {
+        self.lines.chosen()
+    }
+
+    pub async fn note_submission(&self, job: &JobStatus) -> anyhow::Result<()> {
+        self.check_origin(self.chosen(), "", job).await?;
+        self.note_whereabouts(self.chosen(), [job.id.as_str()]);
+        Ok(())
+    }
+
+    /// By home's word for a job of home, and otherwise by the user's signature. `None` if that cannot be shown.
+    pub async fn terms(&self, client: &Client, job: &str) -> anyhow::Result<Option<Terms>> {
+        let (origin, wallet) = (self.origin_of(job, true).await?, &self.lines.wallet);
+        if origin == *self.lines.home() {
+            return Terms::stated(&client.status(job).await?).map(Some);
+        }
+        let body = client.body(client.request(Method::GET, &format!("jobs/{job}/spec"))).await?;
+        let id = self.lines.entrance(&origin).await?.id;
+        let is_the_one = |spec: &Spec| spec.owner == wallet.grant.user && spec.id(id).to_string() == job;
+        let Some(spec) = codec::decode(&body).ok().filter(is_the_one) else { return Ok(None) };
+        let mut home_keys = vec![wallet.login.pass.grant.signer()];
+        home_keys.extend(self.lines.member(self.lines.home()).await?.map(|home| home.key));
+        let signed = Mandate::recall(&spec, &home_keys, wallet.login.federation);
+        Ok(signed.filter(|signed| signed.origin == origin).map(|signed| Terms {
+            outputs: spec.outputs,
+            submitted: signed.at.into(),
+            directory: signed.directory,
+        }))
     }
 
     /// A bearer token for the chosen member. It is made here, and ends with the login at the latest.
@@ -98,7 +133,7 @@ impl Roamer {
     }
 }
 
-fn suggest_another(mut error: anyhow::Error) -> anyhow::Error {
+pub fn suggest_another(mut error: anyhow::Error) -> anyhow::Error {
     if let Some(away) = error.downcast_mut::<NodeAway>().filter(|away| away.unsent) {
         away.message += ". `gridmoot sites` lists the members, and --at SITE chooses another";
     }
