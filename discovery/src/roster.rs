@@ -126,8 +126,10 @@ impl Roster {
             _ if self.knows(fact) => Ok(None),
             Fact::Card(card) => self.learn_card(card),
             Fact::Decree(signed) => {
-                Arc::make_mut(&mut self.charter).enact(signed).ok_or(Forgery::Decree)?;
-                self.review(Vec::from_iter(self.entries.keys().copied()));
+                let decree = Arc::make_mut(&mut self.charter).enact(signed).ok_or(Forgery::Decree)?;
+                if !matches!(decree, Decree::RevokeUser(_)) {
+                    self.review(Vec::from_iter(self.entries.keys().copied()));
+                }
                 let place = self.file(signed.clone());
                 self.withhold();
                 Ok(Some(News::Decree(place)))

@@ -153,7 +153,8 @@ impl Charter {
             Decree::Witness { certificate, decree } => {
                 let witnessed = self.acts.iter().find(|held| held.digest == *decree);
                 is_own(certificate)
-                    && witnessed.is_some()
+                    && witnessed.is_some_and(|held| held.is_ending())
+                    && self.witnesses.get(decree).is_none_or(|sites| !sites.contains(&act.subject))
                     && (self.in_force.contains(decree) || self.vouches(certificate))
             }
         }
@@ -278,6 +279,12 @@ impl Charter {
         self.certified(certificate).filter(|member| self.status_as(member.id, &member.name) == Status::Member)
     }
 
+    /// As [`Self::certified`], if that site is shut out only because another claims its name.
+    pub fn disputed(&self, certificate: &Certificate) -> Option<Member> {
+        self.certified(certificate)
+            .filter(|member| self.status_as(member.id, &member.name) == Status::Disputed)
+    }
+
     fn vouches(&self, certificate: &Certificate) -> bool {
         self.stands(certificate.signer(), certificate.digest())
     }
@@ -320,6 +327,16 @@ impl Charter {
         self.named(name).filter(|site| self.is_vouched(*site) && !self.has_yielded(*site))
     }
 
+    /// Whether a site that is still in the federation claims it, alone or not.
+    pub fn is_in_use(&self, name: &SiteName) -> bool {
+        self.claimants(name).any(|site| !self.status(site).is_gone())
+    }
+
+    /// Whether `me` is gone, or every site that was admitted under this name is.
+    pub fn is_parted_from(&self, me: SiteId, name: &SiteName) -> bool {
+        self.status(me).is_gone() || (self.named(name).next().is_some() && !self.is_in_use(name))
+    }
+
     /// The other sites that claim this one's name.
     pub fn rivals(&self, site: SiteId) -> impl Iterator<Item = SiteId> {
         let name = self.admissions.get(&site).map(|admission| &admission.name);
@@ -354,19 +371,30 @@ impl Charter {
         self.revoked_users.get(user)
     }
 
-    /// The digests of the decrees on which a site's status and key depend.
+    /// The digests of the decrees on which a site's status and key depend, with no more witnesses than count.
     pub fn bearing_on(&self, site: SiteId) -> BTreeSet<Digest> {
         let sites = BTreeSet::from_iter(self.appointees().into_iter().chain(self.rivals(site)).chain([site]));
-        let mut bearing = BTreeSet::new();
-        for act in &self.acts {
-            let bears = match &act.decree {
-                Decree::Witness { decree, .. } => bearing.contains(decree),
-                Decree::RevokeUser(_) => false,
-                _ => sites.contains(&act.subject),
-            };
-            bearing.extend(bears.then_some(act.digest));
+        let bears = |act: &&Arc<Act>| {
+            sites.contains(&act.subject)
+                && !matches!(act.decree, Decree::Witness { .. } | Decree::RevokeUser(_))
+        };
+        let mut bearing =
+            BTreeMap::from_iter(self.acts.iter().filter(bears).map(|act| (act.digest, (act, 0))));
+        // Those first that a stranger can check with nothing more.
+        let mut acts = Vec::from_iter(&self.acts);
+        acts.sort_by_key(|act| (!self.in_force.contains(&act.digest), act.signer != act.subject));
+        let mut witnesses = Vec::new();
+        for act in acts {
+            if let Decree::Witness { decree, .. } = &act.decree
+                && let Some((witnessed, count)) = bearing.get_mut(decree)
+                && *count < WITNESSES_ENOUGH
+                && self.is_bystander(act.subject, witnessed)
+            {
+                *count += 1;
+                witnesses.push(act.digest);
+            }
         }
-        bearing
+        bearing.into_keys().chain(witnesses).collect()
     }
 
     /// What was signed, if this site signed it with the key that it has now.

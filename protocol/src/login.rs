@@ -69,6 +69,8 @@ pub enum Refusal {
     NotForHere,
     #[error("no member of the federation vouches for this user")]
     Unvouched,
+    #[error("two sites claim the name {0}, and an admin of the federation has yet to choose between them")]
+    Disputed(SiteName),
     #[error("the admin of {home} lets {0} use no other site", home = .0.site)]
     HomeOnly(User),
     #[error("this token or login has expired")]
@@ -88,7 +90,11 @@ impl Pass {
         let grant = site.and_then(|site| {
             charter.word_of(site.id, &self.grant).filter(|grant| grant.user.site == site.name)
         });
-        grant.ok_or(Refusal::Unvouched)
+        grant.ok_or_else(|| {
+            charter
+                .disputed(&self.certificate)
+                .map_or(Refusal::Unvouched, |site| Refusal::Disputed(site.name))
+        })
     }
 
     pub(crate) fn digest(&self) -> Digest {

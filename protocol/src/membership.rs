@@ -199,15 +199,14 @@ impl Application<'_> {
             None if now > terms.expires => return Err(JoinRefusal::Expired),
             _ => {}
         }
-        for member in self.members.iter().filter(|member| *member != self.applicant) {
-            if member.id == self.applicant.id {
-                return Err(JoinRefusal::AlreadyJoined(member.name.clone()));
-            }
-            if member.name == self.applicant.name {
-                let is_gone = charter.claimants(&member.name).all(|site| charter.status(site).is_gone());
-                let refusal = if is_gone { JoinRefusal::NameRetired } else { JoinRefusal::NameTaken };
-                return Err(refusal(member.name.clone()));
-            }
+        let Member { id, name } = self.applicant;
+        if let Some(member) = self.members.iter().find(|member| member.id == *id && member.name != *name) {
+            return Err(JoinRefusal::AlreadyJoined(member.name.clone()));
+        }
+        if charter.claimants(name).any(|site| site != *id) {
+            let refusal =
+                if charter.is_in_use(name) { JoinRefusal::NameTaken } else { JoinRefusal::NameRetired };
+            return Err(refusal(name.clone()));
         }
         Ok(charter.founding().certify(issuer, self.applicant))
     }

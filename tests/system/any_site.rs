@@ -100,6 +100,7 @@ fn a_user_submits_at_any_member_and_reaches_every_job_through_any_other() {
     login.stdin.take().unwrap().write_all(north.site.cli("token --login").stdout.as_bytes()).unwrap();
     assert!(Ran::finish(login).ok().contains(owner.as_str().unwrap()));
     await_that("home to know of every origin", || listed(&second, "").len() == 4);
+    north.site.cli("rotate-key").complains(&["jobs at south, west", "cancels what still waits", "--force"]);
     for member in ["north", "south", "west"] {
         let jobs = listed(&second, &format!("--at {member}"));
         assert_eq!((jobs.len(), &jobs[0], &jobs[3]), (4, &held, &on_socket));

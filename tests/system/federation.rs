@@ -199,9 +199,9 @@ fn a_name_given_twice_is_shut_out_until_an_admin_chooses() {
     founder.cli("admin appoint second").ok();
     await_admins(&second, &["founder", "second"]);
     second.kill();
-    let twin = bed.site("twin").slots(1).start();
-    let job = founder.submit("", &bed.hold_at("go"));
-    bed.await_starts(1);
+    let twin = bed.site("twin").slots(2).start();
+    let jobs = [&founder, &twin].map(|origin| (origin, origin.submit("", &bed.hold_at("go"))));
+    bed.await_starts(2);
     [&founder, &twin].into_iter().for_each(Site::kill);
     second.start();
     bed.invite_through(&second);
@@ -216,9 +216,13 @@ fn a_name_given_twice_is_shut_out_until_an_admin_chooses() {
     [&twin, &newcomer].into_iter().for_each(|site| await_told(site, "`gridmoot expel ID` for the newcomer"));
     founder.cli("expel twin").complains(&["several sites are called twin", &id]);
     founder.cli(&format!("expel {}", &id[..12])).ok();
+    twin.await_peer("founder", "up");
+    // The jobs of the site that keeps the name are not taken for the newcomer's, then or at a later start.
+    twin.restart();
+    twin.await_peer("founder", "up");
     bed.open("go");
-    founder.wait(&job).ok();
+    jobs.iter().for_each(|(origin, job)| _ = origin.wait(job).ok());
     second.run("--site twin", "true").ok();
     await_told(&newcomer, "has been expelled");
-    bed.assert_each_started_once(1);
+    bed.assert_each_started_once(2);
 }

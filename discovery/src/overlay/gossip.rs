@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use gridmoot_protocol::{
     charter::{Decree, Status},
-    codec::{CodecError, Kind},
-    ids::SiteId,
+    codec::{self, CodecError, Kind},
+    ids::{Digest, SiteId},
     membership::Founding,
     origin::Peer,
     record::{Records, Table},
@@ -23,6 +23,9 @@ use crate::{
 /// Every member hears of each new card, and two running copies of one site would outbid each other for ever.
 const CARD_EVERY: Duration = Duration::from_secs(5);
 const CARD_BURST: Duration = Duration::from_secs(60);
+/// Up to so many members bear witness at once. More take turns, which are this far apart on average.
+const WITNESSES_AT_ONCE: usize = 8;
+const WITNESS_EVERY: Duration = Duration::from_millis(100);
 
 /// `given` are the facts with which the site joined.
 pub fn stored_roster<R: Records>(
@@ -120,11 +123,27 @@ impl Overlay {
         (self.is_out() && !is_unheard) || self.has_stale_key()
     }
 
+    /// Every member keeps each witness for good, so most are to find at their turn that there are enough.
     pub(super) fn bear_witness(&mut self, now: Moment) {
-        if std::mem::take(&mut self.may_owe_witness) && !self.is_out() && !self.has_stale_key() {
-            for decree in self.roster.charter().testimony(&self.credentials.certificate, self.me) {
+        let is_due = self.witness_turns.values().any(|turn| *turn <= now);
+        if !std::mem::take(&mut self.may_owe_witness) && !is_due {
+            return;
+        }
+        let turns = std::mem::take(&mut self.witness_turns);
+        if self.is_out() || self.has_stale_key() {
+            return;
+        }
+        let round = WITNESS_EVERY * self.roster.members().saturating_sub(WITNESSES_AT_ONCE) as u32;
+        for word in self.roster.charter().testimony(&self.credentials.certificate, self.me) {
+            // It names both the decree and this site.
+            let lot = Digest::of(&codec::fingerprint(&word));
+            let delay = round * u32::from(u16::from_le_bytes([lot.0[0], lot.0[1]])) / (1 << 16);
+            let turn = turns.get(&lot).copied().unwrap_or(now + delay);
+            if turn <= now {
                 // Others will, if this site cannot.
-                let _ = self.decree(&decree, now);
+                let _ = self.decree(&word, now);
+            } else {
+                self.witness_turns.insert(lot, turn);
             }
         }
     }

@@ -9,13 +9,13 @@ mod searching;
 mod serving;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use gridmoot_protocol::{
-    ids::SiteId,
+    ids::{Digest, SiteId},
     membership::{Certificate, Member},
     message::{Body, REFRESH_AFTER},
     peering::Peering,
@@ -122,6 +122,8 @@ pub struct Overlay {
     /// Whether anything has happened that links or notes may follow from.
     stirred: bool,
     may_owe_witness: bool,
+    /// When it is this site's turn to say each word of witness that it owes.
+    witness_turns: BTreeMap<Digest, Moment>,
     advert_may_be_due: bool,
     charter_is_news: bool,
     repair_at: Moment,
@@ -162,6 +164,7 @@ impl Overlay {
             inbox: VecDeque::new(),
             stirred: true,
             may_owe_witness: true,
+            witness_turns: BTreeMap::new(),
             advert_may_be_due: true,
             charter_is_news: true,
             repair_at: Moment::default() + REPAIR_EVERY,

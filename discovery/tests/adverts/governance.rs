@@ -223,7 +223,7 @@ fn an_admin_cannot_remove_itself_and_returns_only_with_a_new_key() {
         assert_eq!(refusal, Err(Objection::OwnOffice));
     }
     let office = Office { site: world.sites[1].id, key: world.sites[1].id };
-    world.sites[1].decree(&Decree::Dismiss { office, upheld: Upheld::new() });
+    world.sites[1].decree(&Decree::Dismiss { office, key: office.key, upheld: Upheld::new() });
     assert_eq!(world.outcome(1), IN_OFFICE);
 
     let thief = world.steal(1);
@@ -234,6 +234,50 @@ fn an_admin_cannot_remove_itself_and_returns_only_with_a_new_key() {
     world.appoint(FOUNDER, 1).unwrap();
     world.expel(thief, 2).unwrap();
     assert_eq!([world.outcome(1), world.outcome(2)], [IN_OFFICE, MEMBER]);
+}
+
+#[test]
+fn a_key_that_was_replaced_in_office_does_not_count_as_new() {
+    let mut world = World::new(2, 1);
+    world.rotate(1);
+    world.settle();
+    world.dismiss(FOUNDER, 1).unwrap();
+    assert_eq!(world.appoint(FOUNDER, 1), Err(Objection::KeyDismissed));
+    world.rotate(1);
+    world.settle();
+    world.appoint(FOUNDER, 1).unwrap();
+    assert_eq!(world.outcome(1), IN_OFFICE);
+}
+
+#[test]
+fn a_site_bears_witness_only_to_an_ending_and_only_once() {
+    let mut world = World::new(2, 1);
+    world.rotate(1);
+    world.settle();
+    world.rotate(2);
+    let site = &mut world.sites[2];
+    let before = site.roster.facts(|_| true);
+    for fact in &before {
+        if let Fact::Decree(signed) = fact
+            && signed.signer() != site.id
+        {
+            site.decree(&Decree::Witness { certificate: site.certificate.clone(), decree: signed.digest() });
+        }
+    }
+    assert_eq!(site.roster.facts(|_| true).len(), before.len());
+}
+
+#[test]
+fn papers_hold_five_witnesses_of_a_decree() {
+    let mut world = World::new(8, 0);
+    world.rotate(1);
+    (2..=8).for_each(|site| _ = world.tell(1, site));
+    world.settle();
+    let is_witness =
+        |fact: &&Fact| matches!(fact, Fact::Decree(it) if matches!(it.peek(), Ok(Decree::Witness { .. })));
+    let roster = &world.sites[FOUNDER].roster;
+    let lists = [roster.facts(|_| true), roster.papers(world.sites[1].id)];
+    assert_eq!(lists.map(|facts| facts.iter().filter(is_witness).count()), [8, 5]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::{
     caller::Caller,
     error::{ApiError, JsonBody, field},
 };
-use crate::daemon::{self, Core, Node, status::SHORT_ID};
+use crate::daemon::{self, Core, Node, status::SHORT_ID, visitors};
 
 /// Long enough for the answer, and the decree, to have left.
 const RESTART_AFTER: Duration = Duration::from_millis(300);
@@ -132,12 +132,30 @@ fn departure(node: &Node, core: &Core, force: bool) -> Result<Decree, ApiError> 
     let decree = core.charter().departure(&node.identity.membership.certificate, node.identity.me.id)?;
     let own = core.site.origin().unfinished_jobs().len();
     let guests = core.site.host().attempts().filter(|it| it.assignment.origin != node.identity.me.id).count();
-    if force || own + guests == 0 {
+    if force {
         return Ok(decree);
+    }
+    if own + guests == 0 {
+        return spare_jobs_elsewhere(node, core, "leaving kills those that are unfinished").map(|()| decree);
     }
     let message = format!(
         "this site has {own} unfinished jobs, and holds {guests} attempts of other sites. Run `gridmoot drain` \
          and wait for them, or use --force, which kills its guests' jobs and its own at other sites"
+    );
+    Err(ApiError::new(StatusCode::CONFLICT, message))
+}
+
+/// This site is told only where its users have jobs, and not whether those have finished.
+fn spare_jobs_elsewhere(node: &Node, core: &Core, harm: &str) -> Result<(), ApiError> {
+    let origins = visitors::all_origins(&node.store)?;
+    let origins =
+        Vec::from_iter(origins.iter().filter(|name| core.charter().is_in_use(name)).map(SiteName::as_str));
+    if origins.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "this site's users have submitted jobs at {}, and {harm}. Once they have seen those finish, use --force",
+        origins.join(", ")
     );
     Err(ApiError::new(StatusCode::CONFLICT, message))
 }
@@ -150,6 +168,13 @@ fn rotate_key(node: &Node, core: &mut Core, force: bool, now: Now) -> Result<(),
         let message = "no member is linked to this site, and two sites that change their keys unheard cannot \
                        find each other without a third. Try again when one is, or use --force";
         return Err(ApiError::new(StatusCode::CONFLICT, message));
+    }
+    if !force {
+        spare_jobs_elsewhere(
+            node,
+            core,
+            "a new key voids their logins, which cancels what still waits there",
+        )?;
     }
     let seed = crate::random_bytes();
     let decree = core.charter().rotation(

@@ -30,13 +30,13 @@ pub enum Command {
     },
     /// Take this site out of the federation, for good
     Leave {
-        /// Even with unfinished jobs: guests' are killed, and so are this site's own at other sites
+        /// Even with unfinished jobs: guests' are killed, and so are this site's and its users' at other sites
         #[arg(long)]
         force: bool,
     },
     /// Replace this site's key; it keeps its id, name, jobs and office
     RotateKey {
-        /// Even if no member can be told just now
+        /// Even if no member can be told just now, or this site's users have jobs at other sites
         #[arg(long)]
         force: bool,
     },

@@ -60,13 +60,10 @@ impl Tenancies {
 /// Removes the batch jobs that banned users, and those of former members, have submitted by themselves.
 pub async fn evict_unwelcome(node: Arc<Node>) {
     let unwelcome = |core: &Core| {
-        let is_gone = |site: &gridmoot_protocol::ids::SiteName| {
-            core.roster().named(site).is_some_and(|entry| entry.status.is_gone())
-        };
+        let me = &core.identity.me;
         let is_unwelcome = |user: &User| {
             core.site.controls().bans(user)
-                || (user.site != core.identity.me.name
-                    && (is_gone(&core.identity.me.name) || is_gone(&user.site)))
+                || (user.site != me.name && core.charter().is_parted_from(me.id, &user.site))
         };
         let theirs = core.site.host().tenancies().filter(|tenancy| is_unwelcome(&tenancy.user));
         Vec::from_iter(theirs.map(|tenancy| tenancy.account.clone()))

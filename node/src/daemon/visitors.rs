@@ -1,7 +1,12 @@
 //! Users who submit away from home. Each origin tells a visitor's home that it has jobs of theirs, so that
 //! they find them all by asking one site.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use gridmoot_protocol::{
@@ -54,6 +59,11 @@ pub fn all(store: &Store) -> io::Result<Vec<User>> {
 
 pub fn origins_of(store: &Store, user: &User) -> io::Result<Vec<SiteName>> {
     Ok(store.all(&Table::Visited.key().user(user))?.into_iter().map(|Visited(site)| site).collect())
+}
+
+/// The other sites that have jobs of any of this site's users, finished or not.
+pub fn all_origins(store: &Store) -> io::Result<BTreeSet<SiteName>> {
+    Ok(store.all(&Table::Visited.key())?.into_iter().map(|Visited(site)| site).collect())
 }
 
 pub async fn take_notice(node: &Arc<Node>, origin: SiteName, notice: Notice) {

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use gridmoot_config::site::{Address, SiteFile};
 use gridmoot_discovery::card::Fact;
 use gridmoot_protocol::{
+    charter::Decree,
     codec::{self, MIB},
     enveloped,
     ids::{SiteId, SiteName},
@@ -81,7 +82,10 @@ pub(super) async fn answer(node: Arc<Node>, peer: PeerId, mut channel: Channel) 
 }
 
 fn take_papers(core: &mut Core, papers: Vec<Fact>, now: Now) {
-    let refused = papers.into_iter().filter_map(|fact| core.overlay.publish(fact, now.moment).err());
+    // It bears on no site's standing, and a former member could make any number.
+    let is_revocation = |fact: &Fact| matches!(fact, Fact::Decree(signed) if matches!(signed.peek(), Ok(Decree::RevokeUser(_))));
+    let papers = papers.into_iter().take_while(|fact| !is_revocation(fact));
+    let refused = papers.filter_map(|fact| core.overlay.publish(fact, now.moment).err());
     refused.take(REFUSED_PAPERS_MAX).for_each(drop);
     core.overlay.brief(&mut core.site, now);
 }

@@ -21,6 +21,8 @@ pub enum Decree {
     /// An admin's word that another is one no longer.
     Dismiss {
         office: Office,
+        /// The one that the site has by now. It is not appointed again under it.
+        key: SiteId,
         upheld: Upheld,
     },
     /// An admin's word that another site is a member no longer.
@@ -82,6 +84,10 @@ impl Act {
             }
             _ => false,
         }
+    }
+
+    pub fn is_ending(&self) -> bool {
+        matches!(self.decree, Decree::Dismiss { .. } | Decree::Expel { .. } | Decree::Retire { .. })
     }
 
     pub fn ends(&self, ended: Office) -> bool {

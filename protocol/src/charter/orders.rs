@@ -40,7 +40,9 @@ impl Charter {
         let office = Office { site, key: self.key_of(site) };
         match self.status(site) {
             _ if self.is_admin(site) => Ok(None),
-            Status::Member if self.has_ended(office) => Err(Objection::KeyDismissed),
+            Status::Member if self.has_ended(office) || self.was_dismissed_with(office) => {
+                Err(Objection::KeyDismissed)
+            }
             Status::Member => Ok(Some(Decree::Appoint(office))),
             _ => Err(Objection::NotMember),
         }
@@ -50,7 +52,9 @@ impl Charter {
     pub fn dismissal(&self, me: SiteId, site: SiteId) -> Result<Vec<Decree>, Objection> {
         let upheld = self.upheld_on_removing(me, site)?;
         let open = self.government.offices().filter(|office| office.site == site && !self.has_ended(*office));
-        let decrees = Vec::from_iter(open.map(|office| Decree::Dismiss { office, upheld: upheld.clone() }));
+        let key = self.key_of(site);
+        let decrees =
+            Vec::from_iter(open.map(|office| Decree::Dismiss { office, key, upheld: upheld.clone() }));
         if decrees.is_empty() { Err(Objection::NoOffice) } else { Ok(decrees) }
     }
 
@@ -119,6 +123,11 @@ impl Charter {
         let decrees = self.acts.iter().filter(|act| act.signer == key && needs_right(&act.decree));
         let certificates = self.admissions.values().filter(|admission| admission.signer == key);
         decrees.map(|act| act.digest).chain(certificates.map(|admission| admission.digest)).collect()
+    }
+
+    fn was_dismissed_with(&self, Office { site, key: held }: Office) -> bool {
+        let mut endings = self.government.endings.iter().filter(|ending| ending.subject == site);
+        endings.any(|ending| matches!(ending.decree, Decree::Dismiss { key, .. } if key == held))
     }
 
     fn has_ended(&self, office: Office) -> bool {

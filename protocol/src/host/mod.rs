@@ -194,8 +194,12 @@ impl Host {
     pub(crate) fn expel(&mut self, site: &Member, now: Now, step: &mut Step) {
         self.expelled.insert(site.id);
         self.market.keep(|from, _| from != site.id);
+        // Users go by their site's name, which a namesake may still hold.
+        let with_users = site.name != self.me.name
+            && self.charter.as_ref().is_none_or(|charter| charter.is_parted_from(self.me.id, &site.name));
         self.stop_each(now, step, |hosted| {
-            (hosted.assignment.origin == site.id || hosted.owner.site == site.name).then(IndexSet::everything)
+            (hosted.assignment.origin == site.id || (with_users && hosted.owner.site == site.name))
+                .then(IndexSet::everything)
         });
     }
 

@@ -40,6 +40,15 @@ impl Mandates {
         self.void.remove(&job);
     }
 
+    /// Whether its login may yet back it again.
+    pub fn is_suspended(&self, job: JobId) -> bool {
+        matches!(self.void.get(&job), Some(Refusal::Disputed(_)))
+    }
+
+    fn suspended(&self) -> BTreeSet<JobId> {
+        self.void.keys().copied().filter(|job| self.is_suspended(*job)).collect()
+    }
+
     fn judge(&mut self, charter: &Charter, now: Now) {
         if self.judge_all_at <= now.moment {
             self.judge_all_at = now.moment + JUDGE_EVERY;
@@ -62,11 +71,20 @@ impl Origin {
     }
 
     /// What no host would take is cancelled, also when it comes back unstarted. What has started runs on.
+    /// While its owner's site is disputed, it is only held.
     pub(crate) fn review_mandates(&mut self, charter: &Charter, now: Now, step: &mut Step) {
+        let suspended = self.mandates.suspended();
         self.mandates.judge(charter, now);
+        for id in suspended.symmetric_difference(&self.mandates.suspended()) {
+            if let Some(why @ Refusal::Disputed(_)) = self.mandates.void.get(id) {
+                let job = self.jobs.get_mut(id).expect("a pass goes with its job");
+                job.record.remark(format!("it was put on hold, because {why}"));
+            }
+            self.reckon(*id, now);
+        }
         let waits = |(id, _): &(&JobId, &Refusal)| {
             let record = &self.jobs[id].record;
-            !record.waiting.is_empty() && !record.is_recalling()
+            !record.waiting.is_empty() && !record.is_recalling() && !self.mandates.is_suspended(**id)
         };
         for (id, why) in
             Vec::from_iter(self.mandates.void.iter().filter(waits).map(|(id, why)| (*id, why.to_string())))

@@ -214,7 +214,8 @@ impl Origin {
         self.resumed = true;
         let managers = BTreeSet::from_iter(self.tracked().map(|job| job.batch.manager));
         step.effects.extend(managers.into_iter().map(Effect::Track));
-        for job in self.jobs.values_mut().filter(|job| job.record.hold.is_none()) {
+        let is_free = |record: &JobRecord| record.hold.is_none() && !self.mandates.is_suspended(record.id);
+        for job in self.jobs.values_mut().filter(|job| is_free(&job.record)) {
             let elements = job.placeable();
             self.demand.set(job, elements, now.moment);
             self.gates.stir(job.record.id);
@@ -231,7 +232,9 @@ impl Origin {
     }
 
     fn is_held(&self, record: &JobRecord) -> bool {
-        record.hold.is_some() || (!self.resumed && record.number <= self.jobs_at_start)
+        record.hold.is_some()
+            || self.mandates.is_suspended(record.id)
+            || (!self.resumed && record.number <= self.jobs_at_start)
     }
 
     pub(crate) fn receive(

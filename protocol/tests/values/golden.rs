@@ -322,7 +322,7 @@ fn every_message_and_record_keeps_its_bytes() {
         line("member", &member),
         line("redemption", &Redemption(member.clone())),
         line("appointment", &Decree::Appoint(office)),
-        line("dismissal", &Decree::Dismiss { office, upheld: upheld.clone() }),
+        line("dismissal", &Decree::Dismiss { office, key: office.key, upheld: upheld.clone() }),
         line("expulsion", &Decree::Expel { site: member.id, yields_name: true, upheld: upheld.clone() }),
         line("rotation", &Decree::Retire { certificate: certificate.clone(), successor, upheld }),
         line("witness", &Decree::Witness { decree: certificate.digest(), certificate }),

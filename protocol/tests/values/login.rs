@@ -90,6 +90,14 @@ fn only_her_own_site_vouches_for_a_user_and_only_while_it_is_a_member() {
 }
 
 #[test]
+fn a_login_from_a_disputed_site_is_refused_as_such() {
+    let (mut charter, name) = (charter(&[]), member(NORTH).name);
+    let twin = Member { id: key(7).id(), name: name.clone() };
+    charter.admit(&twin, &founding().certify(&key(2), &twin));
+    assert_eq!(login_from(NORTH, 0, true).pass.backs_jobs(&charter, EXPIRY), Err(Refusal::Disputed(name)));
+}
+
+#[test]
 fn revocations_count_in_any_order_and_only_from_home() {
     let stands = |revocations, decrees: &[_]| {
         shown_at(SOUTH, &login_from(NORTH, revocations, true), &charter(decrees), EXPIRY).is_ok()

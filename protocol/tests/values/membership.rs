@@ -79,6 +79,15 @@ fn a_taken_name_is_refused_in_any_case() {
 }
 
 #[test]
+fn an_unvouched_site_has_no_claim_to_its_name() {
+    let (unvouched, applicant, invitation) = (member(6, "south"), &member(5, "south"), &invitation(&key(1)));
+    let mut charter = Charter::new(founding(), []);
+    charter.admit(&unvouched, &founding().certify(&key(9), &unvouched));
+    let application = Application { applicant, invitation, redeemed: None, members: &[unvouched] };
+    assert_eq!(application.decide(&charter, (key(1).id(), &key(1)), EXPIRY).map(drop), Ok(()));
+}
+
+#[test]
 fn only_its_issuer_redeems_an_invitation() {
     for other in [key(2), key(9)] {
         let mut issuer = Issuer { invitation: invitation(&other), ..Issuer::new() };
