@@ -226,3 +226,11 @@ fn a_name_given_twice_is_shut_out_until_an_admin_chooses() {
     await_told(&newcomer, "has been expelled");
     bed.assert_each_started_once(2);
 }
+
+#[test]
+fn a_departure_is_witnessed_where_members_take_turns() {
+    let bed = Bed::default();
+    let sites = Vec::from_iter((0..11).map(|number| bed.site(&format!("site{number}")).slots(0).start()));
+    bed.await_mesh(&Vec::from_iter(&sites));
+    await_that("a witness", || sites[10].cli("leave").stdout.contains("heard, and will tell the others"));
+}

@@ -15,7 +15,7 @@ use gridmoot_protocol::{
     workflow::{Condition, Dependency, Workflow},
 };
 
-use crate::samples::{key, spec};
+use crate::samples::{key, spec, submitted};
 
 #[test]
 fn a_chain_of_a_hundred_thousand_ends_in_one_step() {
@@ -30,15 +30,7 @@ fn a_chain_of_a_hundred_thousand_ends_in_one_step() {
         let after = jobs.last().map(|&parent| Dependency { parent, condition: Condition::Ok });
         let workflow = Workflow { after: after.into_iter().collect(), ..Workflow::default() };
         // No host sees the signed form, so one serves for all.
-        let record = Submitted {
-            spec: signed.clone(),
-            destination: None,
-            workflow,
-            own_inputs: None,
-            input_bytes: 0,
-            sources: None,
-            batch: None,
-        };
+        let record = Submitted { workflow, ..submitted(signed.clone()) };
         jobs.push(site.submit(Submission { spec: Spec { key: number.to_string(), ..spec() }, record }, now));
     }
     site.commit(&disk, now).unwrap();

@@ -10,13 +10,14 @@ use gridmoot_protocol::{
     login::{Grant, Instruction, Login, MANDATE_GRACE, Pass, Refusal, UserRevocation},
     membership::{Certificate, Member},
     message::{Award, Body, Message, ToHost, ToOrigin},
+    origin::Submission,
     site::Site,
     spec::Spec,
     step::{Effect, Event},
     time::{Now, Timestamp},
 };
 
-use crate::samples::{EXPIRY, founding, key, spec};
+use crate::samples::{EXPIRY, founding, key, spec, submitted};
 
 const NORTH: u8 = 1;
 const SOUTH: u8 = 3;
@@ -90,11 +91,29 @@ fn only_her_own_site_vouches_for_a_user_and_only_while_it_is_a_member() {
 }
 
 #[test]
-fn a_login_from_a_disputed_site_is_refused_as_such() {
+fn a_job_waits_out_a_dispute_over_its_owners_site_and_is_cancelled_only_if_that_loses() {
     let (mut charter, name) = (charter(&[]), member(NORTH).name);
     let twin = Member { id: key(7).id(), name: name.clone() };
     charter.admit(&twin, &founding().certify(&key(2), &twin));
     assert_eq!(login_from(NORTH, 0, true).pass.backs_jobs(&charter, EXPIRY), Err(Refusal::Disputed(name)));
+
+    for (loser, is_kept) in [(twin.id, true), (key(NORTH).id(), false)] {
+        let (records, now, federation) = (BTreeMap::new(), Now::default(), founding().id());
+        let mut south = Site::restore(member(SOUTH), federation, Vec::new(), 1, &records, now).unwrap();
+        let spec = signed_for(SOUTH, &[]);
+        let record = submitted(key(SOUTH).sign(federation, &spec).unwrap());
+        let job = south.submit(Submission { spec, record }, now);
+        let mut waits_under = |charter: &Charter| {
+            south.handle(Event::Charter(Arc::new(charter.clone())), now);
+            south.handle(Event::Tick, now);
+            south.origin().view(job).is_some_and(|view| !view.record.waiting.is_empty())
+        };
+        assert!(waits_under(&charter));
+        let expulsion = Decree::Expel { site: loser, yields_name: true, upheld: Default::default() };
+        let mut settled = charter.clone();
+        settled.enact(&key(2).sign(federation, &expulsion).unwrap()).unwrap();
+        assert_eq!(waits_under(&settled), is_kept);
+    }
 }
 
 #[test]

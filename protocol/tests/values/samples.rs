@@ -9,10 +9,11 @@ use gridmoot_protocol::{
     ids::{AttemptId, JobId, ShapeId},
     membership::{Founding, Invitation, Terms},
     message::{Body, Message, Request, ToHost, ToOrigin},
+    origin::Submitted,
     outcome::{ElementResult, Report},
     placement::Standing,
     resources::{CPUS, Resources},
-    signed::SiteKey,
+    signed::{Signed, SiteKey},
     spec::{Needs, Part, Runtime, Spec, Step},
     time::Timestamp,
 };
@@ -46,6 +47,18 @@ pub fn invitation(issuer: &SiteKey) -> Invitation {
 
 pub fn resources(quantities: &[(&str, u64)]) -> Resources {
     Resources { quantities: quantities.iter().copied().collect(), ..Resources::default() }
+}
+
+pub fn submitted(spec: Signed<Spec>) -> Submitted {
+    Submitted {
+        spec,
+        destination: None,
+        workflow: Default::default(),
+        own_inputs: None,
+        input_bytes: 0,
+        sources: None,
+        batch: None,
+    }
 }
 
 pub fn spec() -> Spec {
