@@ -47,7 +47,7 @@ pub enum Kind {
     AwardsMade = 42,
     Heard = 43,
     Recovery = 44,
-    Receipt = 45,
+    AuditRecord = 45,
     Controls = 46,
     Tenancy = 47,
     Decree = 48,

@@ -109,7 +109,7 @@ pub struct Recalled {
     pub next: Option<u64>,
     /// The highest award that the host has answered.
     pub highest: u64,
-    /// `false` if the host has since dropped its receipts for some.
+    /// `false` if the host has since dropped its audit records for some.
     pub whole: bool,
     /// The generation that the host's own last restore leapt to, or 0.
     pub restored_at: u64,

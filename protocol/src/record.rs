@@ -36,8 +36,8 @@ pub enum Table {
     Hosted = b'h',
     /// origin → `SeenAwards`
     AwardsSeen = b't',
-    /// origin, award sequence → `Receipt`
-    Receipts = b'r',
+    /// origin, award sequence → `AuditRecord`
+    Audit = b'r',
     /// another site's user → `Visitor`
     Visitors = b'v',
     /// user, another site that has jobs of theirs → `Visited`

@@ -248,9 +248,9 @@ impl Site {
         self.host.shares()
     }
 
-    /// Drops the receipts for these awards of an origin.
-    pub fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64]) {
-        self.host.drop_receipts(origin, sequences, &mut self.step);
+    /// Drops the audit records for these awards of an origin.
+    pub fn drop_audit_records(&mut self, origin: SiteId, sequences: &[u64]) {
+        self.host.drop_audit_records(origin, sequences, &mut self.step);
     }
 
     fn apply_controls(&mut self, now: Now) {

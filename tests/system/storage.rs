@@ -16,7 +16,7 @@ fn is_gone(site: &Site, job: &str) -> bool {
 #[test]
 fn what_is_old_goes_at_both_ends_and_what_is_needed_stays() {
     let bed = Bed::default();
-    let brief = "storage = { keep_jobs = '2s', keep_inputs = '2s', keep_receipts = '2s' }";
+    let brief = "storage = { keep_jobs = '2s', keep_inputs = '2s', keep_audit = '2s' }";
     let (home, away) =
         (bed.site("home").slots(0).setting(brief).start(), bed.site("away").slots(1).setting(brief).start());
     bed.await_mesh(&[&home, &away]);

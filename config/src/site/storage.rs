@@ -19,7 +19,7 @@ pub struct Storage {
     /// Inputs that no unfinished job needs.
     pub keep_inputs: Duration,
     /// The record of each attempt hosted here.
-    pub keep_receipts: Duration,
+    pub keep_audit: Duration,
     /// For the site's own users' inputs, logs and outputs.
     pub files_quota: Option<u64>,
     /// For the jobs and files that other sites' users leave here. By default, a tenth of the file
@@ -44,7 +44,7 @@ pub(super) struct WrittenStorage {
     keep_jobs: Option<Parsed<Span>>,
     min_keep_jobs: Option<Parsed<Span>>,
     keep_inputs: Option<Parsed<Span>>,
-    keep_receipts: Option<Parsed<Span>>,
+    keep_audit: Option<Parsed<Span>>,
     files_quota: Option<Parsed<Size>>,
     visitors_quota: Option<Parsed<Size>>,
     quota_per_visitor: Option<Parsed<Size>>,
@@ -65,7 +65,7 @@ impl From<WrittenStorage> for Storage {
             keep_jobs: span(&written.keep_jobs, 90),
             min_keep_jobs: span(&written.min_keep_jobs, 1),
             keep_inputs: span(&written.keep_inputs, 7),
-            keep_receipts: span(&written.keep_receipts, 400),
+            keep_audit: span(&written.keep_audit, 400),
             files_quota: size(&written.files_quota),
             visitors_quota: size(&written.visitors_quota),
             quota_per_visitor: size(&written.quota_per_visitor).unwrap_or(2 << 30),

@@ -8,7 +8,7 @@ use std::{
 
 use axum::{extract::State, response::Response};
 use gridmoot_protocol::{
-    host::{Hosted, HostedPhase, Receipt},
+    host::{AuditRecord, Hosted, HostedPhase},
     ids::Users,
     outcome::Report,
     resources::CPUS,
@@ -27,7 +27,7 @@ use crate::{
     daemon::{Core, Node},
 };
 
-const RECEIPTS_AT_ONCE: usize = 1024;
+const RECORDS_AT_ONCE: usize = 1024;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -62,36 +62,36 @@ pub struct AuditEntry {
     pub result_bytes: u64,
 }
 
-fn entry(receipt: Receipt, ended: bool) -> AuditEntry {
+fn entry(record: AuditRecord, ended: bool) -> AuditEntry {
     AuditEntry {
-        accepted: json_time(receipt.accepted),
-        user: receipt.owner.to_string(),
-        origin: receipt.origin_name.to_string(),
-        origin_id: receipt.origin.to_string(),
-        job: receipt.attempt.job.to_string(),
-        attempt: receipt.attempt.number,
-        share: receipt.share.to_string(),
-        account: receipt.account.map(|account| account.to_string()),
-        batch_id: receipt.batch_id,
+        accepted: json_time(record.accepted),
+        user: record.owner.to_string(),
+        origin: record.origin_name.to_string(),
+        origin_id: record.origin.to_string(),
+        job: record.attempt.job.to_string(),
+        attempt: record.attempt.number,
+        share: record.share.to_string(),
+        account: record.account.map(|account| account.to_string()),
+        batch_id: record.batch_id,
         ended,
-        cpus: receipt.grant.get(CPUS),
-        elements_run: receipt.ran.len(),
-        elements_succeeded: receipt.succeeded.len(),
-        wall_seconds: receipt.wall.as_secs_f64(),
-        cpu_seconds: receipt.cpu.as_secs_f64(),
-        input_files: receipt.inputs.files,
-        input_bytes: receipt.inputs.bytes,
-        result_bytes: receipt.result_bytes,
+        cpus: record.grant.get(CPUS),
+        elements_run: record.ran.len(),
+        elements_succeeded: record.succeeded.len(),
+        wall_seconds: record.wall.as_secs_f64(),
+        cpu_seconds: record.cpu.as_secs_f64(),
+        input_files: record.inputs.files,
+        input_bytes: record.inputs.bytes,
+        result_bytes: record.result_bytes,
     }
 }
 
-fn still_here(core: &Core) -> Vec<(Receipt, bool)> {
-    let receipt = |hosted: &Hosted| match &hosted.phase {
+fn still_here(core: &Core) -> Vec<(AuditRecord, bool)> {
+    let record = |hosted: &Hosted| match &hosted.phase {
         HostedPhase::Released => None,
-        HostedPhase::Ended(report) => Some((Receipt::of(hosted, report), true)),
-        _ => Some((Receipt::of(hosted, &Report::default()), false)),
+        HostedPhase::Ended(report) => Some((AuditRecord::of(hosted, report), true)),
+        _ => Some((AuditRecord::of(hosted, &Report::default()), false)),
     };
-    core.site.host().attempts().filter_map(receipt).collect()
+    core.site.host().attempts().filter_map(record).collect()
 }
 
 /// Those still here, and then each origin's, oldest first.
@@ -103,9 +103,9 @@ pub async fn list(
     let users: Option<Users> = query.users.map(|users| field("users", &users)).transpose()?;
     let (now, span) =
         (Timestamp::from(SystemTime::now()), query.seconds.map_or(Duration::MAX, Duration::from_secs));
-    let wanted = move |receipt: &Receipt, ended: bool| {
-        (!ended || now <= receipt.accepted + span)
-            && users.as_ref().is_none_or(|users| users.include(&receipt.owner))
+    let wanted = move |record: &AuditRecord, ended: bool| {
+        (!ended || now <= record.accepted + span)
+            && users.as_ref().is_none_or(|users| users.include(&record.owner))
     };
     let (live, origins) = node
         .engine
@@ -114,22 +114,22 @@ pub async fn list(
         })
         .await;
     Ok(stream_lines(async move |lines| {
-        let listed = BTreeSet::from_iter(live.iter().map(|(receipt, _)| (receipt.origin, receipt.sequence)));
-        for (receipt, ended) in live.into_iter().filter(|(receipt, ended)| wanted(receipt, *ended)) {
-            lines.send(&entry(receipt, ended)).await;
+        let listed = BTreeSet::from_iter(live.iter().map(|(record, _)| (record.origin, record.sequence)));
+        for (record, ended) in live.into_iter().filter(|(record, ended)| wanted(record, *ended)) {
+            lines.send(&entry(record, ended)).await;
         }
         for origin in origins {
             let mut next = Some(0);
             while let Some(from) = next {
                 let (store, keys) =
-                    (node.store.clone(), Receipt::key(origin, from)..=Receipt::key(origin, u64::MAX));
-                let page: Vec<Receipt> =
-                    blocking(move || store.range(keys).take(RECEIPTS_AT_ONCE).collect::<Result<_, _>>())
+                    (node.store.clone(), AuditRecord::key(origin, from)..=AuditRecord::key(origin, u64::MAX));
+                let page: Vec<AuditRecord> =
+                    blocking(move || store.range(keys).take(RECORDS_AT_ONCE).collect::<Result<_, _>>())
                         .await?;
                 next = page.last().map(|last| last.sequence + 1);
-                for receipt in page {
-                    if wanted(&receipt, true) && !listed.contains(&(origin, receipt.sequence)) {
-                        lines.send(&entry(receipt, true)).await;
+                for record in page {
+                    if wanted(&record, true) && !listed.contains(&(origin, record.sequence)) {
+                        lines.send(&entry(record, true)).await;
                     }
                 }
             }

@@ -58,7 +58,7 @@ fn storage_json(storage: &Storage) -> Value {
         "min_keep_jobs_seconds": storage.min_keep_jobs.as_secs(),
         "keep_jobs_seconds": storage.keep_jobs.as_secs(),
         "keep_inputs_seconds": storage.keep_inputs.as_secs(),
-        "keep_receipts_seconds": storage.keep_receipts.as_secs(),
+        "keep_audit_seconds": storage.keep_audit.as_secs(),
         "files_quota_bytes": storage.files_quota,
         "visitors_quota_bytes": storage.visitors_quota,
         "quota_per_visitor_bytes": storage.quota_per_visitor,

@@ -13,7 +13,7 @@ use std::{
 
 use gridmoot_protocol::{
     files::Blob,
-    host::Receipt,
+    host::AuditRecord,
     ids::{AttemptId, JobId, User},
     origin::{JobRecord, Submitted},
     record::{Key, Records, Table},
@@ -71,7 +71,7 @@ pub async fn run(node: Arc<Node>) {
             tracing::warn!("cannot clean up: {error}");
         }
         let storage = &node.settings().storage;
-        let shortest = storage.keep_jobs.min(storage.keep_inputs).min(storage.keep_receipts);
+        let shortest = storage.keep_jobs.min(storage.keep_inputs).min(storage.keep_audit);
         let pressed =
             storage.files_quota.is_some() || node.disk.shortage().is_some() || node.disk.is_spool_short();
         let longest = if pressed { PRESSED_ROUND_EVERY } else { ROUND_EVERY_MAX };
@@ -116,7 +116,7 @@ impl Sweeper {
         let inputs = self.sweep_inputs(quota.saturating_sub(results))?;
         let excess = self.sweep_jobs(&bundles, &visitors_jobs, (inputs + results).saturating_sub(quota))?;
         self.node.janitor.over_quota.store(excess > 0, Ordering::Relaxed);
-        self.sweep_receipts()?;
+        self.sweep_audit()?;
         self.sweep_cache()?;
         self.sweep_strays()
     }
@@ -266,21 +266,22 @@ impl Sweeper {
         self.runtime.block_on(self.node.engine.change(|core, _| core.discard(keys)));
     }
 
-    fn sweep_receipts(&self) -> io::Result<()> {
-        let (node, keep) = (&self.node, self.node.settings().storage.keep_receipts);
+    fn sweep_audit(&self) -> io::Result<()> {
+        let (node, keep) = (&self.node, self.node.settings().storage.keep_audit);
         let origins =
             node.engine.read(|core| Vec::from_iter(core.site.origin().peers().map(|peer| peer.member.id)));
         for origin in self.runtime.block_on(origins) {
             loop {
-                let oldest = node.store.range::<Receipt>(Table::Receipts.key().site(origin).and_below());
-                let oldest: Vec<Receipt> = oldest.take(KEYS_AT_ONCE).collect::<io::Result<_>>()?;
-                let expired = oldest.iter().take_while(|receipt| receipt.accepted + keep <= self.now);
-                let expired = Vec::from_iter(expired.map(|receipt| receipt.sequence));
+                let oldest = node.store.range::<AuditRecord>(Table::Audit.key().site(origin).and_below());
+                let oldest: Vec<AuditRecord> = oldest.take(KEYS_AT_ONCE).collect::<io::Result<_>>()?;
+                let expired = oldest.iter().take_while(|record| record.accepted + keep <= self.now);
+                let expired = Vec::from_iter(expired.map(|record| record.sequence));
                 if expired.is_empty() {
                     break;
                 }
-                self.runtime
-                    .block_on(node.engine.change(move |core, _| core.site.drop_receipts(origin, &expired)));
+                self.runtime.block_on(
+                    node.engine.change(move |core, _| core.site.drop_audit_records(origin, &expired)),
+                );
             }
         }
         Ok(())

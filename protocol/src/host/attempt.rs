@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Load, Receipt, send};
+use super::{AuditRecord, Load, send};
 use crate::{
     codec::MIB,
     enveloped,
@@ -197,8 +197,8 @@ impl Attempt {
 
     pub fn release(&mut self, step: &mut Step) {
         let HostedPhase::Ended(report) = &self.hosted.phase else { return };
-        let receipt = Receipt::of(&self.hosted, report);
-        step.batch.put(Receipt::key(receipt.origin, receipt.sequence), &receipt);
+        let record = AuditRecord::of(&self.hosted, report);
+        step.batch.put(AuditRecord::key(record.origin, record.sequence), &record);
         self.enter(HostedPhase::Released, step);
         self.resumed = false;
         self.resume(step);

@@ -1,4 +1,4 @@
-//! What a host remembers of attempts that have left it: tombstones for ever, and receipts for a while.
+//! What a host remembers of attempts that have left it: tombstones for ever, and audit records for a while.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -25,7 +25,7 @@ const PAGE_BYTES: usize = MIB;
 
 /// Who ran what here, as whom, and with which files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct AuditRecord {
     pub origin: SiteId,
     pub origin_name: SiteName,
     pub sequence: u64,
@@ -45,9 +45,9 @@ pub struct Receipt {
     pub result_bytes: u64,
 }
 
-enveloped!(Receipt, Receipt, version 1, max 128 * KIB);
+enveloped!(AuditRecord, AuditRecord, version 1, max 128 * KIB);
 
-impl Receipt {
+impl AuditRecord {
     pub fn of(hosted: &Hosted, report: &Report) -> Self {
         let (assignment, results) = (&hosted.assignment, || report.results.iter());
         Self {
@@ -74,7 +74,7 @@ impl Receipt {
     }
 
     pub fn key(origin: SiteId, sequence: u64) -> Key {
-        Table::Receipts.key().site(origin).number(sequence)
+        Table::Audit.key().site(origin).number(sequence)
     }
 }
 
@@ -90,7 +90,7 @@ enveloped!(SeenAwards, SeenAwards, version 1, max 64 * KIB);
 struct Seen {
     /// Every award ever answered. These are the tombstones: a late copy of one starts nothing.
     awards: RangeInclusiveSet<u64>,
-    /// From this award on, no receipt has been dropped.
+    /// From this award on, no audit record has been dropped.
     whole_from: u64,
 }
 
@@ -146,9 +146,9 @@ impl Memory {
         step.batch.put(restored_at_key(), &Counter(generation));
     }
 
-    pub fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
+    pub fn drop_audit_records(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
         for &sequence in sequences {
-            step.batch.remove(Receipt::key(origin, sequence));
+            step.batch.remove(AuditRecord::key(origin, sequence));
             let seen = self.of(origin);
             seen.whole_from = seen.whole_from.max(sequence + 1);
         }
@@ -179,11 +179,11 @@ impl Memory {
         step: &mut Step,
     ) -> Result<(), R::Error> {
         for (origin, from) in std::mem::take(&mut self.recalls) {
-            let keys = Receipt::key(origin, from)..=Receipt::key(origin, u64::MAX);
+            let keys = AuditRecord::key(origin, from)..=AuditRecord::key(origin, u64::MAX);
             let unflushed = step.batch.0.range(keys.clone()).filter_map(|(_, value)| value.clone()).map(Ok);
             let mut known = BTreeMap::new();
             for value in records.values(keys).take(RECALLED_MAX + 1).chain(unflushed) {
-                let Receipt { sequence, attempt, share, ran, succeeded, .. } = codec::decode(&value?)?;
+                let AuditRecord { sequence, attempt, share, ran, succeeded, .. } = codec::decode(&value?)?;
                 known.insert(
                     sequence,
                     Recollection { sequence, attempt, share, fate: Fate::Released { ran, succeeded } },

@@ -21,7 +21,7 @@ use std::{
 
 pub use accounts::Tenancy;
 pub use attempt::{Hosted, HostedPhase};
-pub use memory::{Receipt, SeenAwards};
+pub use memory::{AuditRecord, SeenAwards};
 pub use outlook::{Load, Outlook};
 pub use shares::{Capacity, ManagerPolicy, QueueCapacity, SharePolicy};
 
@@ -256,8 +256,8 @@ impl Host {
         self.memory.answer_recalls(self.attempts.values().map(|attempt| &attempt.hosted), records, step)
     }
 
-    pub(crate) fn drop_receipts(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
-        self.memory.drop_receipts(origin, sequences, step);
+    pub(crate) fn drop_audit_records(&mut self, origin: SiteId, sequences: &[u64], step: &mut Step) {
+        self.memory.drop_audit_records(origin, sequences, step);
     }
 
     /// The shares as they should be advertised now.

@@ -9,7 +9,7 @@ use gridmoot_protocol::{
     continuity::{Heard, Stamp},
     controls::Controls,
     files::Blob,
-    host::{Hosted, HostedPhase, Receipt, SeenAwards, Tenancy},
+    host::{AuditRecord, Hosted, HostedPhase, SeenAwards, Tenancy},
     ids::SiteId,
     ids::{AttemptId, JobId, ShapeId, ShareName},
     index_set::IndexSet,
@@ -295,7 +295,7 @@ fn host_records() -> String {
     [
         line("hosted", &hosted),
         line("hosted", &Hosted { phase: HostedPhase::Released, ..hosted.clone() }),
-        line("receipt", &Receipt::of(&hosted, &every_ending())),
+        line("audit-record", &AuditRecord::of(&hosted, &every_ending())),
         line("awards-seen", &seen),
         line("tenancy", &Tenancy { account: account.unwrap(), user, since: Timestamp(1) }),
     ]

@@ -7,7 +7,7 @@ use std::{
 
 use gridmoot_protocol::{
     codec,
-    host::{Hosted, Receipt},
+    host::{AuditRecord, Hosted},
     ids::{AttemptId, JobId},
     index_set::IndexSet,
     origin::{Element, Gate, JobRecord, Phase, Placed},
@@ -294,9 +294,9 @@ impl World {
 
     /// Each element that ran is on record at both ends, unless a restore may have taken a record away.
     pub(crate) fn check_settled(&mut self) {
-        let receipts = (0..self.nodes.len()).flat_map(|site| self.all::<Receipt>(site, Table::Receipts));
-        let receipts: BTreeMap<AttemptId, IndexSet> =
-            receipts.map(|receipt| (receipt.attempt, receipt.ran)).collect();
+        let audited = (0..self.nodes.len()).flat_map(|site| self.all::<AuditRecord>(site, Table::Audit));
+        let audited: BTreeMap<AttemptId, IndexSet> =
+            audited.map(|record| (record.attempt, record.ran)).collect();
         for (id, job) in self.audit.jobs.iter().filter(|(_, job)| !self.is_touched_by_restore(job)) {
             for (index, starts) in job.starts.iter().enumerate() {
                 let key = Table::Elements.key().job(*id).index(index as u32);
@@ -310,10 +310,9 @@ impl World {
                     outcome.is_none() || !starts.is_empty(),
                     "element {index} of {id} has an outcome, and never ran"
                 );
-                let on_receipt = |start: &Start| {
-                    receipts.get(&start.attempt).is_some_and(|ran| ran.contains(index as u32))
-                };
-                assert!(starts.iter().all(on_receipt), "element {index} of {id} is on no receipt");
+                let on_record =
+                    |start: &Start| audited.get(&start.attempt).is_some_and(|ran| ran.contains(index as u32));
+                assert!(starts.iter().all(on_record), "element {index} of {id} is on no audit record");
             }
         }
     }

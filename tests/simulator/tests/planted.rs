@@ -56,7 +56,7 @@ const BUGS: [Bug; 12] = [
         file: "protocol/src/host/admission.rs",
         right: "if self.memory.has_seen(",
         wrong: "if false && self.memory.has_seen(",
-        caught_as: &["a second start", "a start after the end", "no receipt"],
+        caught_as: &["a second start", "a start after the end", "no audit record"],
     },
     Bug {
         name: "silence is taken for failure",
@@ -70,14 +70,14 @@ const BUGS: [Bug; 12] = [
         file: "protocol/src/host/attempt.rs",
         right: "BatchState::Declined(reason) => self.seal(None, Some(brief(reason)), step)",
         wrong: "BatchState::Declined(reason) => self.end(Report::unstarted(Some(reason)), now, step)",
-        caught_as: &["a second start", "has no outcome", "a start after the end", "overfilled", "lending cap", "no receipt"],
+        caught_as: &["a second start", "has no outcome", "a start after the end", "overfilled", "lending cap", "no audit record"],
     },
     Bug {
         name: "a cancel does not wait for the host",
         file: "protocol/src/host/attempt.rs",
         right: "HostedPhase::Staging => self.end(Report::unstarted(None), now, step),",
         wrong: "HostedPhase::Staging | HostedPhase::Handed => self.end(Report::unstarted(None), now, step),",
-        caught_as: &["a second start", "is still running", "has no outcome", "overfilled", "lending cap", "no receipt"],
+        caught_as: &["a second start", "is still running", "has no outcome", "overfilled", "lending cap", "no audit record"],
     },
     Bug {
         name: "guests that a restart finds are not counted against what is lent",

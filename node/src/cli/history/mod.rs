@@ -1,7 +1,7 @@
 //! `history`: what a cluster has run, as a log that `simulate` replays.
 
+mod audit;
 mod log;
-mod receipts;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -45,7 +45,7 @@ pub async fn run(dir: Option<PathBuf>, options: &Options, json: bool) -> anyhow:
     let history = match &manager.driver {
         site::Driver::Batch(settings) => history::read(&manager, settings, period, options.cpus).await?,
         site::Driver::Local(_) => {
-            receipts::read(&Client::connect(&dir)?, &manager.name, period, options.cpus).await?
+            audit::read(&Client::connect(&dir)?, &manager.name, period, options.cpus).await?
         }
     };
     ensure!(
