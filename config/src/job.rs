@@ -19,7 +19,7 @@ use std::{
 
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::{ShareChoice, SiteName},
+    ids::{Label, ShareChoice, SiteName},
     index_set::IndexSet,
     resources::Resources,
 };
@@ -43,6 +43,7 @@ pub struct JobFile {
     /// What became of each thing that the file asks for, in the order of its lines.
     pub directives: Vec<Directive>,
     pub name: Option<String>,
+    pub project: Option<Label>,
     pub tags: Vec<String>,
 
     /// For a script, its arguments. Empty for a description that leaves the program to the site.

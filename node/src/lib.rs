@@ -7,6 +7,7 @@ mod daemon;
 mod drivers;
 mod files;
 mod glue;
+mod ledger;
 mod login;
 mod net;
 mod site_dir;

@@ -356,6 +356,11 @@ impl Charter {
         self.keys_of(site).any(|held| held == key)
     }
 
+    /// With any key that it has had, and whatever has become of it since.
+    pub fn has_signed<T: Enveloped>(&self, site: SiteId, signed: &Signed<T>) -> bool {
+        self.has_had(site, signed.signer()) && signed.verify(self.federation).is_ok()
+    }
+
     /// Whether it is, or once was, an admin's.
     pub fn has_governed(&self, key: SiteId) -> bool {
         self.government.offices_of(&self.keys, key).next().is_some()

@@ -68,6 +68,18 @@ pub enum Kind {
     Visitor = 103,
     Visited = 104,
     Members = 105,
+    Receipt = 128,
+    Countersignature = 129,
+    LedgerEntry = 130,
+    Unanswered = 131,
+    Commission = 132,
+    Filing = 133,
+    Balance = 134,
+    Book = 135,
+    Statement = 136,
+    Reconciled = 137,
+    LedgerHeading = 138,
+    LedgerSeal = 139,
 }
 
 /// A type that is sent or stored in an envelope of its own.

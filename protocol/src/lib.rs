@@ -16,6 +16,7 @@ pub mod host;
 pub mod ids;
 pub mod index_set;
 pub mod inheritance;
+pub mod ledger;
 pub mod login;
 pub mod membership;
 pub mod message;

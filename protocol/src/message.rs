@@ -10,6 +10,7 @@ use crate::{
     enveloped,
     ids::{AttemptId, ShapeId, ShareName},
     index_set::IndexSet,
+    ledger::{Entry, LedgerNote, Receipt},
     outcome::Report,
     placement::{Consultation, Prospect, Standing, Verdict},
     signed::Signed,
@@ -41,6 +42,7 @@ pub enum Body {
     ToOrigin(ToOrigin),
     /// Answered by [`ToOrigin::Verdict`].
     ToBroker(Consultation),
+    ToLedger(LedgerNote),
 }
 
 enveloped!(Message, Message, version 1, max 2 * MIB);
@@ -58,6 +60,8 @@ pub enum ToHost {
     /// The report is safe at the origin, so the host may forget the attempt.
     Release {
         attempt: AttemptId,
+        /// To its receipt. The ledger puts it in.
+        answer: Option<Entry>,
     },
     /// From a restored origin: what became of its awards, from this one on?
     Recall {
@@ -78,6 +82,8 @@ pub enum ToOrigin {
     Report {
         attempt: AttemptId,
         report: Report,
+        /// The ledger puts it in, until it has an answer.
+        receipt: Option<Signed<Receipt>>,
     },
     /// The host turns down a request for a reason that its advert does not show.
     Refusal {

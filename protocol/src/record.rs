@@ -58,6 +58,20 @@ pub enum Table {
     Adverts = b'A',
     /// invitation → the site that used it
     Redemptions = b'i',
+    /// origin, receipt → `Unanswered`
+    Unanswered = b'U',
+    /// host, attempt → `Commission`
+    Commissions = b'O',
+    /// period → `Book`
+    Books = b'B',
+    /// period, count → the ledger's `Entry`
+    Entries = b'E',
+    /// the other site, side, receipt → `Filing`
+    Filings = b'F',
+    /// period, the hash of an account → `Balance`
+    Balances = b'b',
+    /// site → `Reconciled`, since the last restore
+    Reconciled = b'L',
 }
 
 /// Numbers are big-endian, so keys sort as their parts do.

@@ -11,6 +11,8 @@ use crate::{
     ids::{Digest, FederationId, SiteId},
 };
 
+const SIGNATURE_BYTES: usize = 64;
+
 /// A site's secret key.
 #[derive(Clone)]
 pub struct SiteKey(ed25519::Keypair);
@@ -78,6 +80,10 @@ impl<T: Enveloped> Signed<T> {
             return Err(VerifyError::Signature);
         }
         Ok(self.peek()?)
+    }
+
+    pub fn is_well_formed(&self) -> bool {
+        self.parts.signature.len() == SIGNATURE_BYTES
     }
 
     /// Names this very signature.

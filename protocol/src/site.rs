@@ -7,7 +7,8 @@ use crate::{
     continuity::{Continuity, Stamp, restored_key},
     controls::Controls,
     host::{Host, ManagerPolicy},
-    ids::{FederationId, JobId, SiteId},
+    ids::{AttemptId, FederationId, JobId, SiteId},
+    ledger::{BadCorrection, Correction, Ledger, Period, Statement, Unclosable},
     membership::Member,
     message::{Body, Message, ToOrigin},
     origin::{Origin, Peer, Submission},
@@ -23,12 +24,15 @@ pub const TICK: Duration = Duration::from_millis(500);
 pub const QUIET_POLLS: u32 = 10;
 /// How long a start waits for silent members, any of which might show that the store is an old copy.
 const SETTLE_WITHIN: Duration = Duration::from_secs(3);
+const HAS_LEDGER: &str = "a site that is asked for its ledger was given one";
 
 pub struct Site {
     me: Member,
     origin: Origin,
     host: Host,
     broker: Broker,
+    /// `None` where only placement is simulated.
+    ledger: Option<Ledger>,
     continuity: Continuity,
     controls: Controls,
     /// Until when work from before this start is held back, and the members heard from meanwhile.
@@ -43,6 +47,7 @@ impl Site {
         me: Member,
         federation: FederationId,
         policies: Vec<ManagerPolicy>,
+        ledger: Option<Ledger>,
         boot: u64,
         records: &R,
         now: Now,
@@ -52,6 +57,7 @@ impl Site {
             origin: Origin::restore(me.id, federation, records, now)?,
             host: Host::restore(me.clone(), federation, records)?,
             broker: Broker::default(),
+            ledger,
             continuity: Continuity::restore(boot, records, &mut step.batch)?,
             controls: records.get(&Table::Controls.key())?.unwrap_or_default(),
             settling: Some((now.moment + SETTLE_WITHIN, BTreeSet::from([me.id]))),
@@ -101,6 +107,7 @@ impl Site {
             Event::SeesAll(sees_all) => self.origin.update_horizon(sees_all),
             Event::Charter(charter) => {
                 self.origin.update_charter(&charter);
+                self.ledger.iter_mut().for_each(|ledger| ledger.charter = charter.clone());
                 self.host.charter = Some(charter);
             }
             Event::Gone(member) => {
@@ -136,6 +143,7 @@ impl Site {
             heard.insert(from.id);
         }
         if self.continuity.hear(from.id, message.stamp) {
+            self.ledger.iter_mut().for_each(|ledger| ledger.hear(from, &message.body));
             self.deliver(from, message.body, message.stamp.generation, now);
         } else if message.body != Body::Hello {
             self.step.outbox.push((from.id, Body::Hello));
@@ -144,7 +152,7 @@ impl Site {
 
     fn deliver(&mut self, from: &Member, body: Body, generation: u64, now: Now) {
         match body {
-            Body::Hello => {}
+            Body::Hello | Body::ToLedger(_) => {}
             Body::ToHost(message) => self.host.receive(from, message, now, &mut self.step),
             Body::ToOrigin(message) => self.origin.receive(from.id, generation, message, now, &mut self.step),
             Body::ToBroker(question) => {
@@ -162,6 +170,9 @@ impl Site {
         self.step.effects.push(Effect::Restored);
         self.origin.recover(self.continuity.heard_at_start.clone(), now, &mut self.step);
         self.host.recover(self.continuity.stamp.began, &mut self.step);
+        if let Some(ledger) = &mut self.ledger {
+            ledger.recover(self.continuity.stamp.began, &mut self.step.batch);
+        }
     }
 
     /// Finishes a step that covers every event since the last one, whose write `records` must hold.
@@ -170,7 +181,10 @@ impl Site {
         self.origin.conclude_recalls(records, now, &mut self.step)?;
         self.origin.judge_gates(records, now, &mut self.step)?;
         self.host.answer_recalls(records, &mut self.step)?;
-        let outward = self.deal(now);
+        let mut outward = self.deal(now);
+        if let Some(ledger) = &mut self.ledger {
+            ledger.commit(&self.origin, &mut outward, records, now, &mut self.step)?;
+        }
         self.origin.record_changes(records, now, &mut self.step)?;
 
         let mut step = std::mem::take(&mut self.step);
@@ -209,7 +223,8 @@ impl Site {
         loop {
             self.origin.ask_home(now.moment, &mut self.step);
             if self.step.outbox.is_empty() {
-                self.host.make_offers(now.moment, &mut self.step);
+                let ledger = self.ledger.as_ref().filter(|_| self.origin.placement().reciprocity);
+                self.host.make_offers(ledger, now.moment, &mut self.step);
             }
             if self.step.outbox.is_empty() {
                 if !self.origin.has_shapes_to_review() {
@@ -233,6 +248,32 @@ impl Site {
 
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.ledger.as_ref().expect(HAS_LEDGER)
+    }
+
+    pub fn close_period(&mut self, period: Period, force: bool, now: Now) -> Result<Statement, Unclosable> {
+        self.ledger.as_mut().expect(HAS_LEDGER).close(period, force, now, &mut self.step)
+    }
+
+    /// Adds an amount to what is owed for an attempt that this site has hosted.
+    pub fn correct<R: Records>(
+        &mut self,
+        attempt: AttemptId,
+        change: (i64, Correction),
+        records: &R,
+        now: Now,
+    ) -> Result<Result<(), BadCorrection>, R::Error> {
+        let origins = self.origin.peers().map(|peer| peer.member.id);
+        self.ledger.as_mut().expect(HAS_LEDGER).correct(
+            (origins, attempt),
+            change,
+            records,
+            now,
+            &mut self.step,
+        )
     }
 
     pub fn controls(&self) -> &Controls {

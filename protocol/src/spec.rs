@@ -36,6 +36,8 @@ pub struct Spec {
     /// The idempotency key, from which the id is derived.
     pub key: String,
     pub name: String,
+    /// What the ledger books it to.
+    pub project: Option<Label>,
     pub submitted: Timestamp,
     /// A plain job is an array of one, with index 0.
     pub array: Option<IndexSet>,

@@ -7,9 +7,10 @@ use crate::{
     continuity::Stamp,
     controls::Control,
     files::Blob,
-    host::{Capacity, ManagerPolicy},
+    host::{Capacity, Hosted, ManagerPolicy},
     ids::{AttemptId, JobId, Label, ShapeId, ShareName, SiteId, UserName},
     index_set::IndexSet,
+    ledger::Conclusions,
     membership::Member,
     message::{Body, Message},
     origin::{Archive, Destination, Look, Peer, Submitted, Wish},
@@ -229,4 +230,7 @@ pub struct Step {
     pub(crate) outbox: Vec<(SiteId, Body)>,
     /// Changes that a crash may undo, and that so need no flush of their own.
     pub(crate) unhurried: Batch,
+    /// For the ledger: the guests' attempts that have ended here, and those that have ended elsewhere.
+    pub(crate) ended: Vec<(Hosted, Report)>,
+    pub(crate) concluded: Conclusions,
 }

@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use gridmoot_testbed::{Bed, Ran, Site, await_some, await_that, machine::Network};
+use gridmoot_testbed::{
+    Bed, Ran, Site, await_some, await_that, machine::Network, stories::assert_statements_agree,
+};
 
 const SITES: usize = 5;
 const JOBS: usize = 5000;
@@ -100,4 +102,11 @@ fn five_thousand_jobs_outlast_two_hundred_kills_and_fifty_partitions() {
     sites.iter().for_each(Site::await_empty_spool);
     let hosted = sites.iter().flat_map(|site| site.cli("audit --json").json().as_array().unwrap().clone());
     assert_eq!(hosted.map(|entry| entry["elements_run"].as_u64().unwrap()).sum::<u64>(), JOBS as u64);
+
+    let ran_abroad = |site: &Site| {
+        let jobs = site.cli("jobs --json").json();
+        jobs.as_array().unwrap().iter().filter(|job| job["site"] != site.name).count() as u64
+    };
+    assert_eq!(assert_statements_agree(&Vec::from_iter(&sites)), sites.iter().map(ran_abroad).sum::<u64>());
+    sites.iter().for_each(|site| _ = site.cli("ledger verify").ok());
 }

@@ -43,7 +43,7 @@ impl<'a> Open<'a> {
     }
 }
 
-fn logged_in<'a>(bed: &'a Bed, machine: &str, home: &Site, options: &str) -> Site<'a> {
+pub fn logged_in<'a>(bed: &'a Bed, machine: &str, home: &Site, options: &str) -> Site<'a> {
     let laptop = bed.laptop(machine);
     laptop.cli(&format!("login {}", home.cli(&format!("token --login {options}")).ok())).ok();
     laptop
@@ -55,7 +55,7 @@ fn listed(laptop: &Site, options: &str) -> Vec<String> {
 }
 
 /// North and south only submit. West has no open API, and runs everything.
-fn three_sites(bed: &Bed) -> (Open<'_>, Open<'_>, Site<'_>) {
+pub fn three_sites(bed: &Bed) -> (Open<'_>, Open<'_>, Site<'_>) {
     let [north, south] = ["north", "south"].map(|name| Open::start(bed.site(name).slots(0)));
     let west = bed.site("west").slots(2).start();
     bed.await_mesh(&[&north.site, &south.site, &west]);

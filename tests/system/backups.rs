@@ -8,7 +8,7 @@ fn back_up(site: &Site) {
     site.cli("backup site.tar").ok();
 }
 
-fn lose_and_restore(site: &Site) {
+pub fn lose_and_restore(site: &Site) {
     site.kill();
     fs::remove_dir_all(&site.dir).unwrap();
     site.cli("restore site.tar").ok();

@@ -15,6 +15,7 @@ mod history;
 mod in_place;
 mod job_files;
 mod jobs;
+mod ledger;
 mod login_nodes;
 mod membership;
 mod messages;

@@ -113,6 +113,6 @@ fn a_broker_that_is_no_member_is_warned_of_and_holds_nothing_up() {
     assert!(home.cli("reload").exits(0).stderr.contains(warning));
     assert!(home.cli("doctor").ok().contains(warning));
     let checked = home.cli(&format!("check --json {}", home.dir.join("gridmoot.toml").display())).json();
-    let expected = serde_json::json!({ "strategy": "late-binding", "fan_out": 8, "broker": "hbu" });
+    let expected = serde_json::json!({ "strategy": "late-binding", "fan_out": 8, "broker": "hbu", "reciprocity": false });
     assert_eq!(checked["placement"], expected);
 }

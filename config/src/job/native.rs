@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::{ShareChoice, SiteName},
+    ids::{Label, ShareChoice, SiteName},
     resources::{CPUS, GPUS, MEMORY},
     workflow::{After, Array, Tag},
 };
@@ -22,6 +22,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct Written {
     name: Option<Spanned<Parsed<String>>>,
+    project: Option<Parsed<Label>>,
     command: Option<Spanned<toml::Value>>,
     cpus: Option<Spanned<Parsed<Count>>>,
     memory: Option<Parsed<Size>>,
@@ -76,6 +77,7 @@ pub fn read(source: &Source) -> Result<JobFile, FileError> {
     resources.quantities.set(GPUS, written.gpus.map_or(0, |count| count.0.0));
     Ok(JobFile {
         name: written.name.map(|name| source.as_typed(name)),
+        project: written.project.map(|project| project.0),
         command: command(source, written.command)?,
         resources,
         gpu_model: written.gpu_model.map(|model| model.0),

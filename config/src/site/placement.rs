@@ -12,11 +12,16 @@ use super::value;
 use crate::source::Parsed;
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table, with `strategy`, `fan_out` or `broker` in it")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table, with `strategy`, `fan_out`, `broker` or `reciprocity` in it"
+)]
 pub(super) struct WrittenPlacement {
     strategy: Option<Parsed<Strategy>>,
     fan_out: Option<Parsed<FanOut>>,
     broker: Option<Parsed<SiteName>>,
+    #[serde(default)]
+    reciprocity: bool,
 }
 
 impl From<WrittenPlacement> for Placement {
@@ -25,6 +30,7 @@ impl From<WrittenPlacement> for Placement {
             strategy: value(&written.strategy).unwrap_or_default(),
             fan_out: value(&written.fan_out).map_or(FAN_OUT_DEFAULT, |FanOut(sites)| sites),
             broker: value(&written.broker),
+            reciprocity: written.reciprocity,
         }
     }
 }

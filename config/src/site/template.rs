@@ -89,6 +89,8 @@ listen = "{listen}"
 # placement.fan_out = 4
 # A member that chooses instead, for as long as it answers.
 # placement.broker = "hub"
+# When guests compete here, favour the sites that have lent to this one. See docs/ledger.md.
+# placement.reciprocity = true
 
 [[manager]]
 kind = "{manager}"

@@ -25,7 +25,12 @@ fn the_settings_of_the_site_are_read() {
 fn placement_is_read() {
     assert_eq!(site(HEAD).unwrap().placement, Placement::default());
     let read = site(format!("{HEAD}[placement]\nstrategy = 'Queued_at_3'\nfan-out = 64\nbroker = 'hub'"));
-    let expected = Placement { strategy: Strategy::QueuedAt(3), fan_out: 64, broker: "hub".parse().ok() };
+    let expected = Placement {
+        strategy: Strategy::QueuedAt(3),
+        fan_out: 64,
+        broker: "hub".parse().ok(),
+        reciprocity: false,
+    };
     assert_eq!(read.unwrap().placement, expected);
 }
 

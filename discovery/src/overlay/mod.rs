@@ -271,7 +271,7 @@ impl Overlay {
             match effect {
                 Effect::Send { to, message } => match message.body {
                     Body::Hello => {}
-                    Body::ToOrigin(_) => self.need(*to, Use::Link, moment),
+                    Body::ToOrigin(_) | Body::ToLedger(_) => self.need(*to, Use::Link, moment),
                     Body::ToHost(_) | Body::ToBroker(_) => self.need(*to, Use::Follow, moment),
                 },
                 Effect::Seek(shape, wish) => self.seek(*shape, wish, moment),

@@ -119,7 +119,12 @@ impl<'a> Federation<'a> {
         });
         let mut sites = Vec::from_iter(sites);
         let broker = conditions.broker.map(|broker| sites[broker].node.member.name.clone());
-        let placement = Placement { strategy: conditions.strategy, fan_out: conditions.fan_out, broker };
+        let placement = Placement {
+            strategy: conditions.strategy,
+            fan_out: conditions.fan_out,
+            broker,
+            reciprocity: false,
+        };
         let start = clock(Duration::ZERO);
         for Site { node, cluster, .. } in &mut sites {
             node.site.handle(Event::Placement(placement.clone()), start);

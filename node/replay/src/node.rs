@@ -62,6 +62,7 @@ impl Node {
             member.clone(),
             FEDERATION,
             vec![policy],
+            None,
             number as u64,
             &NO_RECORDS,
             Now::default(),
@@ -79,6 +80,7 @@ impl Node {
             owner: User { name, site: self.member.name.clone() },
             key: format!("{RANDOM_KEY_MARK}{number}"),
             name: String::new(),
+            project: None,
             submitted: clock(job.submit).wall,
             array: None,
             parts: vec![Part {

@@ -50,6 +50,7 @@ pub(super) fn spec(
         owner,
         key: request.key.unwrap_or_else(crate::random_key),
         name: request.name.unwrap_or_else(|| program.chars().take(60).collect()),
+        project: request.project.map(|project| field("project", &project)).transpose()?,
         submitted: SystemTime::now().into(),
         array: request.array.map(|array| field("array", &array)).transpose()?,
         parts: vec![Part {

@@ -11,7 +11,7 @@ use gridmoot_protocol::{
     charter::Status,
     codec::{self, MIB},
     enveloped,
-    ids::FederationId,
+    ids::{FederationId, SiteId},
     login::Entrance,
     membership::Founding,
 };
@@ -35,11 +35,24 @@ pub(super) async fn list(State(node): State<Arc<Node>>, _: Caller) -> Vec<u8> {
 }
 
 impl Members {
-    /// What the signatures bear out. `None` for another federation's.
-    pub fn check(self, federation: FederationId) -> Option<Vec<Entrance>> {
-        let mut roster = Roster::new(Some(self.founding).filter(|founding| founding.id() == federation)?);
+    /// Enough to tell these sites' names and all their keys.
+    pub fn papers_of(sites: impl IntoIterator<Item = SiteId>, roster: &Roster) -> Self {
+        let mut seen = std::collections::BTreeSet::new();
+        let papers = sites.into_iter().flat_map(|site| roster.papers(site));
+        let facts = papers.filter(|fact| seen.insert(codec::encode(fact))).collect();
+        Self { founding: roster.charter().founding().clone(), facts }
+    }
+
+    /// What the signatures bear out.
+    pub fn roster(self) -> Roster {
+        let mut roster = Roster::new(self.founding);
         self.facts.iter().for_each(|fact| drop(roster.learn(fact)));
-        Some(entrances(&roster))
+        roster
+    }
+
+    /// `None` for another federation's.
+    pub fn check(self, federation: FederationId) -> Option<Vec<Entrance>> {
+        (self.founding.id() == federation).then(|| entrances(&self.roster()))
     }
 }
 

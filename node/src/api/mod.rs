@@ -12,6 +12,7 @@ pub mod glue;
 mod hosts;
 mod in_place;
 mod jobs;
+pub(crate) mod ledger;
 mod logs;
 pub(crate) mod members;
 mod oidc;
@@ -143,6 +144,11 @@ fn routes() -> Router<Arc<Node>> {
         .route("/v1/jobs/{job}/logs", get(logs::stream))
         .route("/v1/jobs/{job}/elements", get(jobs::elements))
         .route("/v1/jobs/{job}/elements/{index}/outputs", get(files::outputs))
+        .route("/v1/ledger", get(ledger::balances))
+        .route("/v1/ledger/periods", get(ledger::periods))
+        .route("/v1/ledger/periods/{period}", get(ledger::export))
+        .route("/v1/ledger/periods/{period}/close", post(ledger::close))
+        .route("/v1/ledger/corrections", post(ledger::correct))
         .route("/v1/admin/orders", get(admin::orders).post(admin::order))
         .route("/v1/admin/audit", get(audit::list))
         .route("/v1/admin/backup", get(admin::backup))

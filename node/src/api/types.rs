@@ -24,6 +24,8 @@ pub struct JobRequest {
     /// A request that repeats a key gets the first one's job.
     pub key: Option<String>,
     pub name: Option<String>,
+    /// What the ledger books it to.
+    pub project: Option<String>,
     /// With a script, its arguments.
     pub command: Vec<String>,
     pub script: Option<ScriptRequest>,

@@ -49,8 +49,8 @@ fn site_json(site: &SiteFile) -> Value {
     })
 }
 
-fn placement_json(Placement { strategy, fan_out, broker }: &Placement) -> Value {
-    json!({ "strategy": strategy.to_string(), "fan_out": fan_out, "broker": broker })
+fn placement_json(Placement { strategy, fan_out, broker, reciprocity }: &Placement) -> Value {
+    json!({ "strategy": strategy.to_string(), "fan_out": fan_out, "broker": broker, "reciprocity": reciprocity })
 }
 
 fn storage_json(storage: &Storage) -> Value {

@@ -56,6 +56,7 @@ fn job_json(job: &JobFile) -> Value {
     let mut report = json!({
         "kind": "job",
         "name": job.name,
+        "project": job.project,
         "command": job.command,
         "cpus": stated(CPUS).or(job.tasks.or(job.nodes).map(u64::from)),
         "tasks": job.tasks,
@@ -121,7 +122,7 @@ fn job_fields(job: &JobFile) -> Fields {
     }
     let mut fields = Fields::default();
     fields.add("read as", (job.dialect != Dialect::Native).then_some(job.dialect));
-    fields.add("name", &job.name).add("tags", &job.tags);
+    fields.add("name", &job.name).add("project", &job.project).add("tags", &job.tags);
     fields.add("command", (!job.command.is_empty()).then(|| show::quoted(&job.command)));
     job.script.iter().for_each(|script| add_script(&mut fields, script));
     fields.add("needs", [show::needs(&amounts(&resources), job.time_seconds)]);

@@ -13,6 +13,7 @@ mod home_ties;
 mod in_place;
 mod inputs;
 mod job_report;
+mod ledger;
 mod log_names;
 mod logs;
 mod lowering;
@@ -169,6 +170,8 @@ enum Command {
         #[arg(long = "where", value_name = "EXPRESSION")]
         filter: Option<String>,
     },
+    /// Show who has lent what, and export, verify and close the record of it
+    Ledger(ledger::Options),
     /// Describe a site in GLUE 2.0, as XML or with --json as JSON
     Glue {
         /// Any member [default: this site]
@@ -323,6 +326,7 @@ async fn command(Cli { dir, at, json, command }: Cli) -> anyhow::Result<u8> {
             return doctor::run(&Client::connect(&dir)?, &dir, timeout.0, json).await;
         }
         Command::Sites { filter } => sites::run(&client()?, filter, json).await?,
+        Command::Ledger(options) => ledger::run(options, client, json).await?,
         Command::Glue { site } => glue::run(&client()?, site, json).await?,
         Command::Token { expires, login, user } => {
             say!(

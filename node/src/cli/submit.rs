@@ -10,7 +10,7 @@ use gridmoot_config::{
 };
 use gridmoot_protocol::{
     files::RelativePath,
-    ids::{ShareChoice, SiteName},
+    ids::{Label, ShareChoice, SiteName},
     requirements::Launcher,
     resources::{CPUS, GPUS, MEMORY},
     workflow::Array,
@@ -36,6 +36,9 @@ pub struct JobOptions {
     /// A name to know the job by
     #[arg(long)]
     name: Option<String>,
+    /// The project that the ledger books it to
+    #[arg(long, value_name = "NAME")]
+    project: Option<Label>,
     /// CPUs in all [default: one for each task]
     #[arg(long, short, value_name = "N")]
     cpus: Option<Count>,
@@ -267,6 +270,7 @@ pub fn request(
     Ok(JobRequest {
         key: Some(key.unwrap_or_else(crate::random_key)),
         name: job.name.clone(),
+        project: job.project.as_ref().map(ToString::to_string),
         command: job.command.clone(),
         script: lowering::script(job),
         streams: job.streams.clone(),
@@ -368,6 +372,7 @@ impl JobOptions {
             job.env.insert(name, value);
         }
         job.name = self.name.or(job.name);
+        job.project = self.project.or(job.project);
         job.time_seconds = self.time.map(Span::seconds).or(job.time_seconds);
         job.tasks = self.tasks.map(|count| count.0 as u32).or(job.tasks);
         job.nodes = self.nodes.map(|count| count.0 as u32).or(job.nodes);

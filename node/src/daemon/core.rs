@@ -12,6 +12,7 @@ use gridmoot_protocol::{
     charter::Charter,
     codec::Enveloped,
     host::ManagerPolicy,
+    ledger::Ledger,
     membership::{Application, Invitation, JoinRefusal, Member, Redemption},
     record::{Batch, Counter, Key, Records, Table},
     site::Site,
@@ -60,6 +61,7 @@ impl Core {
             version: crate::VERSION.to_owned(),
             ..Contact::default()
         };
+        let ledger = Ledger::restore(me.clone(), key.clone(), roster.charter().clone(), store)?;
         let credentials = Credentials { me: me.clone(), key, certificate: membership.certificate };
         let mut overlay = Overlay::new(credentials, roster.into(), contact, settings.discovery, boot);
         overlay.restore(store)?;
@@ -67,7 +69,7 @@ impl Core {
         for rotation in rotations {
             overlay.publish(Fact::Decree(rotation), now.moment).map_err(io::Error::other)?;
         }
-        let mut site = Site::restore(me, federation, policies, boot, store, now)?;
+        let mut site = Site::restore(me, federation, policies, Some(ledger), boot, store, now)?;
         overlay.brief(&mut site, now);
         Ok(Self {
             site,

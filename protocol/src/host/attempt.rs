@@ -219,7 +219,7 @@ impl Attempt {
         let (message, again) = match &self.hosted.phase {
             HostedPhase::Released => return,
             HostedPhase::Ended(report) => {
-                (ToOrigin::Report { attempt, report: report.clone() }, RESEND_AFTER)
+                (ToOrigin::Report { attempt, report: report.clone(), receipt: None }, RESEND_AFTER)
             }
             _ => (
                 ToOrigin::Accept { attempt, progress: self.progress, note: self.note.clone() },
@@ -288,6 +288,9 @@ impl Attempt {
     }
 
     fn end(&mut self, report: Report, now: Now, step: &mut Step) {
+        if self.hosted.assignment.guest {
+            step.ended.push((self.hosted.clone(), report.clone()));
+        }
         self.enter(HostedPhase::Ended(report), step);
         self.tell_origin(now, step);
     }

@@ -23,6 +23,10 @@ const MIDDLING_CPU_SECONDS: f64 = 16.0 * 3600.0;
 const USER_SHARE_WEIGHT: f64 = 4.0;
 const ORIGIN_SHARE_WEIGHT: f64 = 0.5;
 const OWN_USER_BONUS: f64 = 0.25;
+/// A site that only takes counts as this many times as large, or as full, as one that only lends.
+const TAKER_FACTOR: f64 = 4.0;
+/// Where turns are taken, a request that has had none for this long is no longer passed over for its debts.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 /// Harm to a wide job is only expected, and the wait that avoids it is sure.
 const HARM_WEIGHT: f64 = 0.75;
 
@@ -32,6 +36,8 @@ pub(super) struct Claimant<'a> {
     pub origin: SiteId,
     pub owner: &'a User,
     pub guest: bool,
+    /// Of its origin, from 0 to 1. It is 0 unless the site reciprocates.
+    pub indebtedness: f64,
     pub cpus: u64,
     pub lanes: u32,
     /// With `waited` as of now.
@@ -59,7 +65,7 @@ impl Claimant<'_> {
         let size = if by_arrival { MIDDLING_CPU_SECONDS } else { size };
         let part = |cpus: u64| (cpus as f64 / site_cpus.max(1) as f64).min(1.0);
         let site = match self.guest {
-            true => ORIGIN_SHARE_WEIGHT * part(held.cpus_of_origin(self.origin)),
+            true => ORIGIN_SHARE_WEIGHT * part(held.cpus_of_origin(self.origin)) + self.handicap().ln(),
             false => -OWN_USER_BONUS,
         };
         let shares = site + USER_SHARE_WEIGHT * part(held.cpus_of_user(self.owner));
@@ -67,9 +73,14 @@ impl Claimant<'_> {
     }
 
     /// Where this line is the only queue: own users first, then whoever holds least, and then in turn.
-    pub fn rank_in_turn(&self, held: &Held, last_served: Moment) -> Rank {
+    pub fn rank_in_turn(&self, held: &Held, last_served: Moment, now: Moment) -> Rank {
         let (origin, user) = (held.cpus_of_origin(self.origin), held.cpus_of_user(self.owner));
-        [f64::from(self.guest), origin as f64, user as f64, last_served.0.as_secs_f64()]
+        let handicap = if now.since(last_served) < FORGIVEN_AFTER { self.handicap() } else { 1.0 };
+        [f64::from(self.guest), (origin + 1) as f64 * handicap, user as f64, last_served.0.as_secs_f64()]
+    }
+
+    fn handicap(&self) -> f64 {
+        1.0 + (TAKER_FACTOR - 1.0) * self.indebtedness
     }
 
     /// In horizons.

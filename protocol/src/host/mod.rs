@@ -113,7 +113,7 @@ impl Host {
             ToHost::Stop { attempt, cancel } if theirs(attempt) => {
                 self.change(attempt, |attempt| attempt.stop(&cancel, now, step));
             }
-            ToHost::Release { attempt } if theirs(attempt) => {
+            ToHost::Release { attempt, .. } if theirs(attempt) => {
                 self.change(attempt, |attempt| attempt.release(step))
             }
             ToHost::Stop { .. } | ToHost::Release { .. } => {}

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     ids::{Label, ShapeId, ShareName, SiteId},
+    ledger::Ledger,
     message::{HOLD_FOR, Offer, Start, ToOrigin},
     placement::{Obstacle, Prospect, QUEUE_LANES_MAX, Standing},
     resources::{CPUS, Quantities},
@@ -61,7 +62,8 @@ enum Answer {
 }
 
 impl Host {
-    pub(crate) fn make_offers(&mut self, now: Moment, step: &mut Step) {
+    /// With a ledger, it favours the origins that have lent to this site.
+    pub(crate) fn make_offers(&mut self, ledger: Option<&Ledger>, now: Moment, step: &mut Step) {
         if !self.market.settle() {
             return;
         }
@@ -77,7 +79,7 @@ impl Host {
                     Some(fits.into_iter().map(|(share, grant)| (share.name.clone(), grant)).collect());
             }
         }
-        for (origin, shape, answer) in self.answers(now) {
+        for (origin, shape, answer) in self.answers(ledger, now) {
             let want = self.market.wants.get_mut(&origin).and_then(|wants| wants.get_mut(&shape));
             let want = want.expect("it was in line");
             want.request.wants_prospect = false;
@@ -96,7 +98,7 @@ impl Host {
         }
     }
 
-    fn answers(&self, now: Moment) -> Vec<(SiteId, ShapeId, Answer)> {
+    fn answers(&self, ledger: Option<&Ledger>, now: Moment) -> Vec<(SiteId, ShapeId, Answer)> {
         let mut round = Round {
             host: self,
             rooms: self.rooms(),
@@ -118,10 +120,12 @@ impl Host {
         let mut line: Vec<(Rank, Claimant, &Want)> = Vec::new();
         for (origin, want) in open() {
             let request = &want.request;
+            let guest = request.needs.is_guest_at(&self.me, origin);
             let claimant = Claimant {
                 origin,
                 owner: &request.needs.owner,
-                guest: request.needs.is_guest_at(&self.me, origin),
+                guest,
+                indebtedness: ledger.filter(|_| guest).map_or(0.0, |ledger| ledger.indebtedness(origin)),
                 cpus: request.needs.resources.quantities.get(CPUS),
                 lanes: request.lanes.min(QUEUE_LANES_MAX),
                 standing: Standing { waited: want.waited(now), ..request.standing },
@@ -130,7 +134,7 @@ impl Host {
             let rank = match has_queue {
                 true if claimant.has_only_home() && round.has_room_for(want) => FIRST,
                 true => claimant.rank_by_size(&self.held, site_cpus),
-                false => claimant.rank_in_turn(&self.held, want.last_served),
+                false => claimant.rank_in_turn(&self.held, want.last_served, now),
             };
             line.push((rank, claimant, want));
         }

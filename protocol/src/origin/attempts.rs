@@ -10,6 +10,7 @@ use super::{
 use crate::{
     ids::{AttemptId, JobId, SiteId},
     index_set::IndexSet,
+    ledger::{Commission, Concluded},
     message::{Progress, ToHost},
     outcome::{Ending, Kill, Report, brief},
     record::Table,
@@ -30,6 +31,23 @@ impl Origin {
             self.attempt_mut(id).filter(|attempt| attempt.placed.host == host && attempt.is_at_host())?;
         attempt.heard = now.moment;
         Some(attempt)
+    }
+
+    pub(crate) fn awaits_outcome(&self, host: SiteId, id: AttemptId) -> bool {
+        let attempt = self.jobs.get(&id.job).and_then(|job| job.attempts.get(&id.number));
+        attempt.is_some_and(|attempt| attempt.placed.host == host && attempt.is_at_host())
+    }
+
+    /// Tells the ledger what to hold the attempt's receipt against.
+    fn commission(&self, id: AttemptId, may_have_run: bool, now: Now, step: &mut Step) {
+        let job = &self.jobs[&id.job];
+        let Attempt { placed, awarded, .. } = &job.attempts[&id.number];
+        if placed.host != self.me
+            && let Ok(spec) = job.submitted.spec.peek()
+        {
+            let commission = Commission::new(spec, placed.awarded, now.moment.since(*awarded));
+            step.concluded.insert((placed.host, id), Concluded { commission, may_have_run });
+        }
     }
 
     /// Answers a host that speaks of an attempt that has ended or been fenced off.
@@ -93,7 +111,7 @@ impl Origin {
         step: &mut Step,
     ) {
         let Some(attempt) = self.attempt_at(host, id, now) else {
-            return self.dismiss(host, id, ToHost::Release { attempt: id }, step);
+            return self.dismiss(host, id, ToHost::Release { attempt: id, answer: None }, step);
         };
         if attempt.collecting.is_some() {
             return;
@@ -155,10 +173,11 @@ impl Origin {
 
     /// Records the outcomes, puts unstarted elements back in line and releases the host.
     pub(super) fn finish(&mut self, id: AttemptId, mut report: Report, now: Now, step: &mut Step) {
+        self.commission(id, !report.results.is_empty() || self.recovery.is_some(), now, step);
         let job = self.jobs.get_mut(&id.job).expect("it has an attempt");
         let attempt = job.attempts.get_mut(&id.number).expect("the caller found it");
         let (host, cancelled) = (attempt.placed.host, attempt.placed.stop.take().unwrap_or_default());
-        send(step, host, ToHost::Release { attempt: id });
+        send(step, host, ToHost::Release { attempt: id, answer: None });
         self.demand.park(job.shape, id, None);
         let (needs, took) = (&self.demand.shape(job.shape).needs, now.moment.since(attempt.awarded));
         self.experience.note_results(needs, host, &report.results, took, now.moment);
@@ -223,6 +242,7 @@ impl Origin {
     /// Gives up on an attempt without its host's word. Its number is never used again, so whatever
     /// the host later says of it is turned away. What is not cancelled waits again.
     pub(super) fn fence(&mut self, id: AttemptId, why: &str, now: Now, step: &mut Step) {
+        self.commission(id, true, now, step);
         let job = self.jobs.get_mut(&id.job).expect("it has an attempt");
         let Placed { host, indices, stop, .. } = &job.attempts[&id.number].placed;
         let again = indices.without(stop.as_ref().unwrap_or(&IndexSet::default()));

@@ -253,7 +253,7 @@ impl Origin {
             ToOrigin::Accept { attempt, progress, note } => {
                 self.note_progress(host, attempt, progress, note, now, step)
             }
-            ToOrigin::Report { attempt, report } => self.take_report(host, attempt, report, now, step),
+            ToOrigin::Report { attempt, report, .. } => self.take_report(host, attempt, report, now, step),
             ToOrigin::Forgotten { attempt } => self.take_forgotten(host, attempt, now, step),
             ToOrigin::Recalled(page) => self.take_recalled(host, page, step),
         }

@@ -253,6 +253,7 @@ impl Origin {
             host,
             sequence: *count,
             host_generation: tabled.host_generation,
+            awarded: now.wall,
             share: offer.share.clone(),
             indices,
             phase: Phase::Awarded,

@@ -186,6 +186,8 @@ pub struct Placed {
     pub host: SiteId,
     pub sequence: u64,
     pub host_generation: u64,
+    /// 0 if a restore has lost it.
+    pub awarded: Timestamp,
     pub share: ShareName,
     pub indices: IndexSet,
     pub phase: Phase,

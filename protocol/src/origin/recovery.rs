@@ -87,7 +87,7 @@ impl Origin {
     }
 
     /// Whether an attempt that is not on record here may yet turn out to be a real one.
-    pub(super) fn may_have_forgotten(&self, host: SiteId, job: JobId) -> bool {
+    pub(crate) fn may_have_forgotten(&self, host: SiteId, job: JobId) -> bool {
         self.awaits_recall(host)
             || self.jobs.get(&job).is_some_and(|job| job.record.is_recalling())
             || self.recovery.as_ref().is_some_and(|recovery| recovery.recollections.contains_key(&job))
@@ -239,8 +239,17 @@ impl Origin {
             }
             if attempt.number > known_up_to && open.insert(attempt.number) {
                 let phase = Phase::Accepted(Progress::Staging);
-                let placed =
-                    Placed { attempt, host, sequence, host_generation: 0, share, indices, phase, stop: None };
+                let placed = Placed {
+                    attempt,
+                    host,
+                    sequence,
+                    host_generation: 0,
+                    awarded: Default::default(),
+                    share,
+                    indices,
+                    phase,
+                    stop: None,
+                };
                 job.attempts.insert(attempt.number, Attempt::restored(placed, now));
                 job.record.attempts_made = job.record.attempts_made.max(attempt.number);
             }

@@ -30,11 +30,13 @@ pub struct Placement {
     pub fan_out: usize,
     /// The site that decides instead, for as long as it answers.
     pub broker: Option<SiteName>,
+    /// Whether, as a host, it favours the sites that have lent to it.
+    pub reciprocity: bool,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { strategy: Strategy::default(), fan_out: FAN_OUT_DEFAULT, broker: None }
+        Self { strategy: Strategy::default(), fan_out: FAN_OUT_DEFAULT, broker: None, reciprocity: false }
     }
 }
 

@@ -24,7 +24,7 @@ fn a_chain_of_a_hundred_thousand_ends_in_one_step() {
         (FederationId([7; 32]), Now { moment: Moment(Duration::ZERO), wall: Timestamp(0) });
     let me = Member { id: key(1).id(), name: "north".parse().unwrap() };
     let mut disk = BTreeMap::<Key, Vec<u8>>::new();
-    let mut site = Site::restore(me, federation, Vec::new(), 1, &disk, now).unwrap();
+    let mut site = Site::restore(me, federation, Vec::new(), None, 1, &disk, now).unwrap();
     let (mut jobs, signed) = (Vec::new(), key(1).sign(federation, &spec()).unwrap());
     for number in 0..LENGTH {
         let after = jobs.last().map(|&parent| Dependency { parent, condition: Condition::Ok });

@@ -13,6 +13,9 @@ use gridmoot_protocol::{
     ids::SiteId,
     ids::{AttemptId, JobId, ShapeId, ShareName},
     index_set::IndexSet,
+    ledger::{
+        self, Account, Balance, Book, Bookmark, Entry, LedgerNote, Period, Receipt, Side, Statement, Totals,
+    },
     membership::{Member, Redemption},
     message::{Award, Body, Fate, Offer, Progress, Recalled, Recollection, Start, ToHost, ToOrigin},
     origin::{
@@ -94,7 +97,7 @@ fn messages() -> String {
     let to_host = [
         ToHost::Award(award),
         ToHost::Stop { attempt, cancel: indices() },
-        ToHost::Release { attempt },
+        ToHost::Release { attempt, answer: Some(entry()) },
         ToHost::Recall { from: 6 },
     ];
     let fates = [
@@ -155,7 +158,7 @@ fn messages() -> String {
             moves: vec![Move::Take(host), Move::Queue(host, 3)],
         }),
         ToOrigin::Accept { attempt, progress: Progress::Running, note: Some("a".into()) },
-        ToOrigin::Report { attempt, report: every_ending() },
+        ToOrigin::Report { attempt, report: every_ending(), receipt: Some(signed_receipt()) },
         ToOrigin::Refusal { shape, reason: "b".into() },
         ToOrigin::Forgotten { attempt },
         ToOrigin::Recalled(Recalled {
@@ -169,6 +172,7 @@ fn messages() -> String {
     ];
     let bodies = [Body::Hello, Body::ToBroker(question)]
         .into_iter()
+        .chain(ledger_notes().map(Body::ToLedger))
         .chain(to_host.map(Body::ToHost))
         .chain(to_origin.map(Body::ToOrigin));
     bodies
@@ -217,6 +221,7 @@ fn origin_records() -> String {
                     host,
                     sequence: 1,
                     host_generation: 2,
+                    awarded: Timestamp(3),
                     share: share(),
                     indices: indices(),
                     phase,
@@ -302,6 +307,62 @@ fn host_records() -> String {
     .concat()
 }
 
+fn receipt() -> Receipt {
+    let member = |seed, name: &str| Member { id: key(seed).id(), name: name.parse().unwrap() };
+    let Spec { owner, project, name, .. } = spec();
+    Receipt {
+        host: member(2, "south"),
+        origin: member(1, "north"),
+        attempt: ATTEMPT,
+        issued: Timestamp(1),
+        job: ledger::Purpose { owner, project, name },
+        outcome: ledger::Outcome::HostFailed,
+        elements: 2,
+        grant: resources(&[(CPUS, 3)]).quantities,
+        seconds: 4,
+        amount: -5,
+        unit: ledger::Unit::Credits,
+        correction: Some(ledger::Correction { id: 6.try_into().unwrap(), reason: "a".into() }),
+    }
+}
+
+fn signed_receipt() -> Signed<Receipt> {
+    key(2).sign(founding().id(), &receipt()).unwrap()
+}
+
+fn entry() -> Entry {
+    let answer =
+        ledger::Countersignature { receipt: signed_receipt(), dispute: Some(ledger::Dispute::Correction) };
+    Entry(key(1).sign(founding().id(), &answer).unwrap())
+}
+
+fn bookmark() -> Bookmark {
+    Bookmark { restore: 1, from: Some((Side::Borrowed, receipt().id())) }
+}
+
+fn ledger_notes() -> impl Iterator<Item = LedgerNote> {
+    let page = ledger::Page { at: bookmark(), entries: Vec::new(), next: None };
+    let (receipt, answer) = (LedgerNote::Receipt(signed_receipt()), LedgerNote::Answer(entry()));
+    [receipt, answer, LedgerNote::Recall(bookmark()), LedgerNote::Recalled(page)].into_iter()
+}
+
+fn ledger_records() -> String {
+    let (receipt, period) = (receipt(), "2027-01".parse::<Period>().unwrap());
+    let (site, id, totals) = (receipt.host.id, receipt.id(), Totals::of(&receipt, None));
+    let mut statement = Statement::empty(receipt.host.clone(), period, None);
+    statement.append(&codec::encode(&entry()), &receipt, None);
+    [
+        line("unanswered", &ledger::Unanswered(signed_receipt())),
+        line("commission", &ledger::Commission::new(spec(), Timestamp(1), Duration::from_secs(2))),
+        line("entry", &entry()),
+        line("filing", &ledger::Filing { side: Side::Lent, id, period, number: 1, net: 2 }),
+        line("balance", &Balance { account: Account::of(&receipt, site), totals }),
+        line("book", &Book { seal: key(2).sign(founding().id(), &statement).ok(), statement }),
+        line("reconciled", &ledger::Reconciled { site, next: Some(bookmark()) }),
+    ]
+    .concat()
+}
+
 #[test]
 fn every_message_and_record_keeps_its_bytes() {
     let member = Member { id: key(2).id(), name: "south".parse().unwrap() };
@@ -337,6 +398,7 @@ fn every_message_and_record_keeps_its_bytes() {
         messages(),
         origin_records(),
         host_records(),
+        ledger_records(),
     ];
     assert!(written.concat() == include_str!("golden.txt"), "the bytes are now:\n{}", written.concat());
 }

@@ -25,7 +25,7 @@ fn a_guest_that_claims_to_run_in_place_is_handed_back() {
     let [north, south] = [(1, "north"), (2, "south")]
         .map(|(seed, name)| Member { id: key(seed).id(), name: name.parse().unwrap() });
     let mut site =
-        Site::restore(south, federation, Vec::new(), 1, &BTreeMap::<Key, Vec<u8>>::new(), now).unwrap();
+        Site::restore(south, federation, Vec::new(), None, 1, &BTreeMap::<Key, Vec<u8>>::new(), now).unwrap();
     let place = InPlace {
         submit_directory: "/".into(),
         working_directory: "/".into(),

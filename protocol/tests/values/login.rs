@@ -151,7 +151,7 @@ pub fn signed_for(origin: u8, except: &[u8]) -> Spec {
 /// West's answer when south awards it this job, and whose job west takes it for.
 fn awarded(spec: &Spec, charter: Charter, wall: Timestamp) -> (String, String) {
     let (records, now, federation) = (BTreeMap::new(), Now { wall, ..Now::default() }, founding().id());
-    let mut west = Site::restore(member(WEST), federation, Vec::new(), 1, &records, now).unwrap();
+    let mut west = Site::restore(member(WEST), federation, Vec::new(), None, 1, &records, now).unwrap();
     west.handle(Event::Charter(Arc::new(charter)), now);
     let award = Award {
         sequence: 1,

@@ -72,6 +72,7 @@ pub fn spec() -> Spec {
         owner: "ada@north".parse().unwrap(),
         key: "key".into(),
         name: "sample".into(),
+        project: "genome".parse().ok(),
         submitted: Timestamp(1),
         array: Some("1-9,20".parse().unwrap()),
         parts: vec![Part {
@@ -120,7 +121,11 @@ pub fn request(needs: Needs) -> Message {
 
 pub fn report(results: Vec<ElementResult>) -> Message {
     let attempt = AttemptId { job: JobId([3; 10]), number: 1 };
-    message(Body::ToOrigin(ToOrigin::Report { attempt, report: Report { results, ..Report::default() } }))
+    message(Body::ToOrigin(ToOrigin::Report {
+        attempt,
+        report: Report { results, ..Report::default() },
+        receipt: None,
+    }))
 }
 
 pub fn file(contents: &str) -> Entry {

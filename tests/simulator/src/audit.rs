@@ -184,8 +184,9 @@ impl World {
         let is_new = |key: &Key| key.0[0] == Table::Hosted as u8 && !self.nodes[site].disk.contains_key(key);
         let admitted = batch.0.iter().filter(|(key, _)| is_new(key)).filter_map(|(_, value)| value.clone());
         self.check_admissions(site, admitted.collect());
-        let mut touched = Vec::new();
+        let (mut touched, mut outcomes) = (Vec::new(), Vec::new());
         for (key, value) in batch.0 {
+            self.check_ledger_write(site, &key, value.as_deref());
             let of_job = [Table::Specs, Table::LiveJobs, Table::FinishedJobs, Table::Placed, Table::Elements];
             let job = of_job.iter().any(|table| *table as u8 == key.0[0]);
             let mut job = job.then(|| JobId(key.0[1..11].try_into().expect("a job follows the table")));
@@ -196,7 +197,7 @@ impl World {
             touched.extend(job);
             if let Some(value) = value.as_ref().filter(|_| job.is_some() && key.0[0] == Table::Elements as u8)
             {
-                let Element { attempt, result, .. } = codec::decode(value).expect("it was encoded");
+                let Element { attempt, host, result } = codec::decode(value).expect("it was encoded");
                 assert!(
                     !self.nodes[site].disk.contains_key(&key),
                     "a second outcome: element {} in {attempt}",
@@ -206,12 +207,14 @@ impl World {
                 let is_true = !result.ending.is_success()
                     || starts.any(|start| start.attempt == attempt && start.succeeded);
                 assert!(is_true, "a false success: element {} in {attempt}", result.index);
+                outcomes.push((host, attempt));
             }
             match value {
                 Some(value) => self.nodes[site].disk.insert(key, value),
                 None => self.nodes[site].disk.remove(&key),
             };
         }
+        outcomes.into_iter().for_each(|(host, attempt)| self.check_booked(site, host, attempt));
         touched.sort_unstable();
         touched.dedup();
         // Parents first, since a whole chain may end in one write.
@@ -268,10 +271,14 @@ impl World {
     pub(crate) fn leftover(&self) -> Option<String> {
         self.nodes.iter().enumerate().find_map(|(site, node)| {
             let holds = |table: &Table| node.disk.range(table.key().and_below()).next().is_some();
-            let table =
-                [Table::LiveJobs, Table::Placed, Table::Hosted, Table::Recovery].into_iter().find(holds);
+            let table = [Table::LiveJobs, Table::Placed, Table::Hosted, Table::Recovery, Table::Unanswered]
+                .into_iter()
+                .find(holds);
             let strays = node.restores == 0 && !node.cluster.spool.is_empty();
-            let busy = strays || !node.cluster.queue.is_empty() || node.cluster.running().next().is_some();
+            let busy = strays
+                || self.is_reconciling(site)
+                || !node.cluster.queue.is_empty()
+                || node.cluster.running().next().is_some();
             let job = self
                 .audit
                 .jobs

@@ -6,6 +6,7 @@ use gridmoot_protocol::{
     controls::Control,
     ids::{JobId, Users},
     index_set::IndexSet,
+    ledger::Receipt,
     placement::{Placement, Strategy},
     step::{Event, OriginEvent},
 };
@@ -27,11 +28,14 @@ pub struct Faults {
     pub failing_jobs: bool,
     /// Every advert lapses.
     pub no_gossip: bool,
+    /// How the receipts in reports are altered, and the site whose key signs them again.
+    pub false_receipts: Option<(Lie, usize)>,
 }
 
+type Lie = fn(&mut Receipt);
 type Mishap = (&'static str, fn(&mut World, usize));
 
-const MISHAPS: [Mishap; 13] = [
+const MISHAPS: [Mishap; 15] = [
     ("partitions", |world, site| {
         let (other, both_ways) = (world.any_site(), world.rng.bool());
         if other != site {
@@ -86,6 +90,8 @@ const MISHAPS: [Mishap; 13] = [
     }),
     ("revocations of a visitor", |world, _| world.revoke_visitor()),
     ("scripts that run in place", World::submit_in_place),
+    ("closings of a period", World::close_present_period),
+    ("tries at a refund", World::refund_something),
     ("restores from a backup", |world, site| {
         world.back_up(site);
         for _ in 0..world.rng.u8(1..=2) {
@@ -118,7 +124,7 @@ impl World {
             crashes: odds(0.05),
             batch: odds(0.2),
             failing_jobs: true,
-            no_gossip: false,
+            ..Faults::default()
         };
         let mut world = Self::new(rng.u64(..), &sites);
         world.faults = faults;
@@ -150,8 +156,12 @@ impl World {
     /// As an edit of the site file and a reload.
     pub fn place_by(&mut self, site: usize, strategy: Strategy, broker: Option<usize>) {
         let broker = broker.map(|broker| self.nodes[broker].member.name.clone());
-        self.nodes[site].placement = Placement { strategy, broker, ..Placement::default() };
-        self.tell(site, Event::Placement(self.nodes[site].placement.clone()));
+        self.set_placement(site, Placement { strategy, broker, ..Placement::default() });
+    }
+
+    pub fn set_placement(&mut self, site: usize, placement: Placement) {
+        self.nodes[site].placement = placement.clone();
+        self.tell(site, Event::Placement(placement));
     }
 
     fn any_job(&mut self) -> Option<JobId> {
@@ -238,6 +248,7 @@ impl World {
             self.run_for(Duration::from_secs(2));
         }
         self.check_settled();
+        self.check_ledgers();
     }
 
     fn heal(&mut self, site: usize) {

@@ -6,6 +6,7 @@
 mod audit;
 mod batch;
 mod chaos;
+mod ledgers;
 mod node;
 mod tracked;
 mod visitors;

@@ -6,6 +6,7 @@ use gridmoot_protocol::{
     continuity::restored_key,
     host::{Capacity, ManagerPolicy, QueueCapacity, SharePolicy},
     ids::JobId,
+    ledger::Ledger,
     membership::Member,
     origin::Peer,
     placement::Placement,
@@ -21,7 +22,7 @@ use gridmoot_protocol::{
 use crate::{
     SitePlan, World,
     batch::Cluster,
-    visitors::{FEDERATION, Revocations},
+    visitors::{FEDERATION, Revocations, first_charter},
     world::trace,
 };
 
@@ -139,7 +140,10 @@ impl World {
         }
         trace!(self, "{site} starts");
         let (boot, now, node) = (self.rng.u64(..), self.now(site), &mut self.nodes[site]);
-        let machine = Site::restore(node.member.clone(), *FEDERATION, node.policies(), boot, &node.disk, now);
+        let (me, charter) = (node.member.clone(), first_charter().into());
+        let ledger =
+            Ledger::restore(me.clone(), node.key.clone(), charter, &node.disk).expect("the store opens");
+        let machine = Site::restore(me, *FEDERATION, node.policies(), Some(ledger), boot, &node.disk, now);
         node.process = Some(Process {
             site: machine.expect("the store opens"),
             boot,

@@ -37,6 +37,10 @@ static ABROAD: LazyLock<Abroad> = LazyLock::new(|| {
 
 pub(crate) static FEDERATION: LazyLock<FederationId> = LazyLock::new(|| ABROAD.founding.id());
 
+pub(crate) fn first_charter() -> Charter {
+    Charter::new(ABROAD.founding.clone(), [])
+}
+
 /// How many of the visitor's revocations a site knows of.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Revocations {
@@ -87,8 +91,7 @@ impl World {
     }
 
     pub(crate) fn tell_charter(&mut self, site: usize) {
-        let (mut charter, count) =
-            (Charter::new(ABROAD.founding.clone(), []), self.nodes[site].revocations.heard);
+        let (mut charter, count) = (first_charter(), self.nodes[site].revocations.heard);
         if count > 0 {
             let (certificate, name) = (ABROAD.certificate.clone(), VISITOR.parse().expect("a name"));
             let decree = Decree::RevokeUser(UserRevocation { certificate, name, count, at: Timestamp(0) });

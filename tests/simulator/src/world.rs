@@ -139,7 +139,8 @@ impl World {
         [(a, b), (b, a)].iter().all(|way| !self.cut.contains(way) && self.nodes[way.0].process.is_some())
     }
 
-    pub(crate) fn send(&mut self, from: usize, to: usize, message: Message) {
+    pub(crate) fn send(&mut self, from: usize, to: usize, mut message: Message) {
+        self.falsify(&mut message);
         if self.cut.contains(&(from, to)) || self.strikes(self.faults.loss, "messages dropped") {
             return;
         }
@@ -188,6 +189,7 @@ impl World {
             owner: User { name: plan.user.parse().expect("a name"), site: node.member.name.clone() },
             key,
             name: String::new(),
+            project: None,
             submitted: Default::default(),
             array: (plan.elements > 1).then(|| (0..plan.elements).collect()),
             parts: vec![Part {

@@ -11,13 +11,27 @@ struct Bug {
     caught_as: &'static [&'static str],
 }
 
-const BUGS: [Bug; 12] = [
+const BUGS: [Bug; 14] = [
     Bug {
         name: "a host takes the origin's word for a visitor",
         file: "protocol/src/host/admission.rs",
         right: "if spec.owner.site == from.name {",
         wrong: "if spec.owner.site == from.name || from.id != self.me.id {",
         caught_as: &["a revoked visitor"],
+    },
+    Bug {
+        name: "a receipt that comes again is answered again",
+        file: "protocol/src/ledger/answering.rs",
+        right: "Some((entry, _)) => Some(entry),\n                None =>",
+        wrong: "_ =>",
+        caught_as: &["the ledgers differ"],
+    },
+    Bug {
+        name: "a restored site does not ask for the entries that it has lost",
+        file: "protocol/src/site.rs",
+        right: "ledger.recover(self.continuity.stamp.began, &mut self.step.batch);",
+        wrong: "",
+        caught_as: &["the ledgers differ"],
     },
     Bug {
         name: "a child does not wait for its parents",

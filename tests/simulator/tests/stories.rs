@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use gridmoot_protocol::{ids::JobId, origin::JobState, placement::Strategy};
+use gridmoot_protocol::{
+    ids::JobId,
+    ledger::{Dispute, Receipt, Side},
+    origin::JobState,
+    placement::{Placement, Strategy},
+};
 use gridmoot_simulator::{JobPlan, SitePlan, World};
 
 const SUBMITS: SitePlan =
@@ -256,4 +261,96 @@ fn an_own_job_with_nowhere_else_to_go_passes_smaller_guests() {
     world.submit(0, &JobPlan { user: "bo", elements: 20, ..limited(20) });
     let own = world.submit(1, &JobPlan { cpus: 4, ..limited(900) });
     assert_eq!(state_after(&mut world, 130, own), JobState::Running);
+}
+
+#[test]
+fn a_false_receipt_is_disputed_at_both_ends_and_the_job_still_comes_home() {
+    type Lie = fn(&mut Receipt);
+    let lies: [(Lie, _); 5] = [
+        (|it| (it.seconds, it.amount) = (60, 60), Dispute::Time),
+        (|it| it.grant.set("gpus", 1), Dispute::Grant),
+        (|it| it.amount += 1, Dispute::Price),
+        (|it| it.job.owner.name = "bo".parse().unwrap(), Dispute::OtherJob),
+        (|it| it.attempt.job = JobId([9; 10]), Dispute::NotAwarded),
+    ];
+    for (lie, dispute) in lies {
+        let mut world = world(&[SUBMITS, CLUSTER]);
+        world.faults.false_receipts = Some((lie, 1));
+        let job = world.submit(0, &job(10));
+        assert_eq!(state_after(&mut world, 30, job), JobState::Succeeded);
+        assert_eq!((world.receipts(0)[0].1, world.receipts(0)), (Some(dispute), world.receipts(1)));
+        let owed = world.balance(0, Side::Borrowed, 1);
+        // The true receipt for the attempt comes after one for another.
+        assert_eq!((owed.disputed_receipts, owed.amount > 0), (1, dispute == Dispute::NotAwarded));
+    }
+}
+
+#[test]
+fn a_receipt_that_its_host_has_not_signed_is_disputed() {
+    let mut world = world(&[SUBMITS, CLUSTER, SUBMITS]);
+    world.faults.false_receipts = Some((|_| (), 2));
+    let job = world.submit(0, &job(10));
+    assert_eq!(state_after(&mut world, 30, job), JobState::Succeeded);
+    assert_eq!((world.receipts(0)[0].1, world.receipts(0)), (Some(Dispute::Signature), world.receipts(1)));
+}
+
+#[test]
+fn an_abandoned_attempt_is_paid_for() {
+    let mut world = world(&[SUBMITS, CLUSTER]);
+    let job = world.submit(0, &job(20));
+    assert_eq!(state_after(&mut world, 10, job), JobState::Running);
+    world.partition(0, 1, true);
+    world.abandon(job, &[1], false);
+    assert_eq!(state_after(&mut world, 60, job), JobState::Cancelled);
+    world.heal_and_settle();
+    assert!(world.balance(0, Side::Borrowed, 1).cpu_seconds >= 10);
+}
+
+#[test]
+fn either_site_gets_back_the_entries_that_a_restore_has_cost_it() {
+    for restored in [0, 1] {
+        let mut world = world(&[SUBMITS, SitePlan { cpus: 30, ..CLUSTER }]);
+        world.back_up(restored);
+        (0..150).for_each(|_| _ = world.submit(0, &job(1)));
+        world.heal_and_settle();
+        let before = world.balance(1, Side::Lent, 0);
+        world.restore(restored, true, true);
+        world.heal_and_settle();
+        assert_eq!((before.receipts, world.balance(1, Side::Lent, 0)), (150, before));
+    }
+}
+
+/// The mean waits of a site that has lent to the host, and of one that only takes, when both flood it.
+fn waits_under_contention(queues: bool, reciprocity: bool) -> [f64; 2] {
+    let mut world = world(&[SitePlan { cpus: 4, queues, ..CLUSTER }, CLUSTER, SUBMITS]);
+    world.set_placement(0, Placement { reciprocity, ..Placement::default() });
+    let at = |site, takes| JobPlan { only_at: vec![site], ..job(takes) };
+    (0..4).for_each(|_| _ = world.submit(0, &at(1, 200)));
+    world.heal_and_settle();
+    world.crash(0);
+    world.start(0);
+    world.run_for(seconds(5));
+    let jobs = Vec::from_iter((0..40).map(|_| [1, 2].map(|origin| world.submit(origin, &at(0, 10)))));
+    let mut waits = [0.0; 2];
+    for _ in 0..400 {
+        world.run_for(seconds(1));
+        for (site, wait) in waits.iter_mut().enumerate() {
+            *wait += jobs.iter().filter(|pair| world.starts(pair[site])[0].is_empty()).count() as f64 / 40.0;
+        }
+    }
+    world.heal_and_settle();
+    println!(
+        "with a queue: {queues}, reciprocity: {reciprocity}, the lender and the taker wait {waits:.0?} s"
+    );
+    waits
+}
+
+#[test]
+fn a_site_that_only_takes_waits_longer_than_one_that_lends_if_the_host_reciprocates() {
+    for queues in [false, true] {
+        let [lender, taker] = waits_under_contention(queues, false);
+        assert!(taker < 1.1 * lender);
+        let [lender, taker] = waits_under_contention(queues, true);
+        assert!(taker > 1.25 * lender);
+    }
 }

@@ -1,10 +1,10 @@
 //! Checks that several suites make, each on a federation of its own kind.
 
-use std::{fs, net::TcpListener, process::Command};
+use std::{collections::BTreeMap, fs, net::TcpListener, process::Command};
 
 use serde_json::Value;
 
-use crate::{Bed, Ran, Site, noise};
+use crate::{Bed, Ran, Site, await_some, noise};
 
 /// Set in a host's environment, where no job may find it.
 pub const SECRET: (&str, &str) = ("SITE_SECRET", "sesame-7391");
@@ -74,4 +74,25 @@ pub fn assert_text_stays_text(home: &Site) {
     assert_eq!(Ran::of(&mut run).ok(), arguments.map(|argument| format!("[{argument}]")).concat());
     assert_eq!(home.cli("jobs --json").json()[0]["name"], name);
     assert!(home.cli("jobs").ok().contains(r"7 a/b:c\nsecond line"));
+}
+
+/// Waits until what each site says that it has lent to another is what that one says that it has borrowed,
+/// for each user and project, with nothing unanswered or disputed. Returns the number of receipts.
+pub fn assert_statements_agree(sites: &[&Site]) -> u64 {
+    await_some("the statements to agree", || {
+        let (mut lent, mut borrowed) = (BTreeMap::new(), BTreeMap::new());
+        for site in sites {
+            let lines = site.cli("ledger --by site,user,project --json").json();
+            for line in lines.as_array().unwrap().iter().filter(|line| line["site"] != site.name) {
+                assert!(line["lent"]["disputed_receipts"] == 0, "{} has a dispute: {line}", site.name);
+                (line["unanswered"]["receipts"] == 0).then_some(())?;
+                let (me, other) = (&Value::from(site.name.as_str()), &line["site"]);
+                let account = |host, origin| format!("{host} {origin} {} {}", line["user"], line["project"]);
+                lent.insert(account(me, other), line["lent"].clone());
+                borrowed.insert(account(other, me), line["borrowed"].clone());
+            }
+        }
+        [&mut lent, &mut borrowed].into_iter().for_each(|side| side.retain(|_, it| it["receipts"] != 0));
+        (lent == borrowed).then(|| lent.values().map(|totals| totals["receipts"].as_u64().unwrap()).sum())
+    })
 }

@@ -23,7 +23,7 @@ use crate::{
 
 const SUBMIT: Options = Options(&["
     after: anywhere array/a: cpus/c: data: env/e: exclude-site: gpus: gpu-memory: gpu-model: input/i:
-    input-from: lease: memory,mem/m: name: needs: nodes: output/o: queue,partition/q: rerunnable scratch:
+    input-from: lease: memory,mem/m: name: needs: nodes: output/o: project: queue,partition/q: rerunnable scratch:
     site: tag: tasks,ntasks: time/t:"]);
 
 pub fn read(reading: &mut Reading, lines: &[Marked]) -> Result<(), FileError> {
@@ -60,6 +60,7 @@ fn apply(reading: &mut Reading, option: &Found) -> Judged {
         "scratch" => job.scratch_bytes = Some(parsed::<Size>(value)?.0),
         "queue" => (job.queue, job.partitions) = (Some(parsed(value)?), Vec::new()),
         "time" => job.time_seconds = Some(parsed::<Span>(value)?.seconds()),
+        "project" => job.project = Some(parsed(value)?),
         "lease" => job.lease_seconds = Some(parsed::<Span>(value)?.seconds()),
         "rerunnable" => job.rerunnable = true,
         "anywhere" => job.anywhere = true,
