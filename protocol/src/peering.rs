@@ -71,6 +71,16 @@ impl FromStr for Form {
     }
 }
 
+impl fmt::Display for Willingness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Never => "never",
+            Self::Willing => "willing",
+            Self::Pinned => "pinned",
+        })
+    }
+}
+
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

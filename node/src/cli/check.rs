@@ -7,7 +7,7 @@ use gridmoot_config::{
     Document,
     site::{Batch, Driver, Export, Manager, Oidc, Share, SiteFile, Storage, System, Translations},
 };
-use gridmoot_protocol::{hardware::Hardware, placement::Placement, share::Isolation};
+use gridmoot_protocol::{hardware::Hardware, peering::Peering, placement::Placement, share::Isolation};
 use serde_json::{Value, json};
 
 use super::{job_report, show::Fields, terminal};
@@ -40,6 +40,7 @@ fn site_json(site: &SiteFile) -> Value {
         "visitors": site.visitors,
         "oidc": site.oidc.as_ref().map(oidc_json),
         "spool": site.spool,
+        "discovery": discovery_json(site.discovery),
         "placement": placement_json(&site.placement),
         "storage": storage_json(&site.storage),
         "export": export_json(&site.export),
@@ -47,6 +48,10 @@ fn site_json(site: &SiteFile) -> Value {
         "constraints": translations_json(&site.translations.constraints),
         "managers": site.managers.iter().map(manager_json).collect::<Vec<_>>(),
     })
+}
+
+fn discovery_json(Peering { super_peer, aggregates, link_all_up_to }: Peering) -> Value {
+    json!({ "super_peer": super_peer.to_string(), "aggregates": aggregates.to_string(), "link_all_up_to": link_all_up_to })
 }
 
 fn placement_json(Placement { strategy, fan_out, broker, reciprocity }: &Placement) -> Value {
@@ -189,6 +194,7 @@ fn site_fields(site: &SiteFile) -> Fields {
         .add("spool", site.spool.as_ref().map(|spool| spool.display()));
     fields.add("visitors", [site.visitors]);
     add_settings(&mut fields, "oidc ", &site.oidc.as_ref().map(oidc_json).unwrap_or_default());
+    add_settings(&mut fields, "discovery ", &discovery_json(site.discovery));
     add_settings(&mut fields, "placement ", &placement_json(&site.placement));
     add_settings(&mut fields, "", &storage_json(&site.storage));
     add_settings(&mut fields, "export ", &export_json(&site.export));
