@@ -99,7 +99,7 @@ fn a_job_waits_out_a_dispute_over_its_owners_site_and_is_cancelled_only_if_that_
 
     for (loser, is_kept) in [(twin.id, true), (key(NORTH).id(), false)] {
         let (records, now, federation) = (BTreeMap::new(), Now::default(), founding().id());
-        let mut south = Site::restore(member(SOUTH), federation, Vec::new(), 1, &records, now).unwrap();
+        let mut south = Site::restore(member(SOUTH), federation, Vec::new(), None, 1, &records, now).unwrap();
         let spec = signed_for(SOUTH, &[]);
         let record = submitted(key(SOUTH).sign(federation, &spec).unwrap());
         let job = south.submit(Submission { spec, record }, now);
