@@ -158,6 +158,19 @@ fn a_user_whose_home_is_down_logs_in_submits_elsewhere_and_follows_the_job() {
 }
 
 #[test]
+fn a_member_with_no_open_port_is_still_reached_once_it_has_a_new_key() {
+    let bed = Bed::default();
+    let (north, _south, west) = three_sites(&bed);
+    let laptop = logged_in(&bed, "laptop", &north.site, "");
+    let job = laptop.submit("--at west", &bed.hold_at("gate"));
+    bed.await_starts(1);
+    west.cli("rotate-key").ok();
+    bed.open("gate");
+    await_that("the job to be found again", || laptop.wait(&job).code == Some(0));
+    assert_eq!(laptop.run("--at west", "echo $GRIDMOOT_SITE").ok(), "west");
+}
+
+#[test]
 fn users_of_one_name_at_two_sites_are_strangers_and_a_visitor_is_a_guest() {
     let bed = Bed::default();
     let north = Open::start(bed.site("north").slots(2));

@@ -23,8 +23,7 @@ pub async fn connect(State(node): State<Arc<Node>>, request: Request) -> Result<
     visitors::refuse_banned(&node, &caller).await?;
     let not_a_member = || ApiError::new(StatusCode::NOT_FOUND, "a tunnel leads only to another member");
     let key = parts.uri.host().and_then(tls::key_in).ok_or_else(not_a_member)?;
-    let site = node.engine.read(move |core| core.roster().member(key).map(|entry| entry.member.id)).await;
-    let site = site.filter(|site| *site != node.identity.me.id).ok_or_else(not_a_member)?;
+    let site = node.net.member_with(key).ok_or_else(not_a_member)?;
     let (mut far, hold) = visits::open_tunnel(&node, site).await.map_err(|error| {
         ApiError::new(StatusCode::BAD_GATEWAY, format!("that member cannot be reached: {error}"))
     })?;

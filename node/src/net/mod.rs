@@ -194,6 +194,11 @@ impl Net {
         self.dials.failure(site).map(|why| format!("not directly: {why}"))
     }
 
+    /// The other member whose present key this is.
+    pub fn member_with(&self, key: SiteId) -> Option<SiteId> {
+        self.peers.site(transport::peer_id(key)?)
+    }
+
     /// A stream to any member, which is linked to for as long as the stream lives.
     pub async fn open(&self, site: SiteId, protocol: StreamProtocol) -> io::Result<HeldChannel> {
         let hold = self.hold(site);
