@@ -128,7 +128,9 @@ impl Overlay {
             Answering::Perhaps => !self.sees_all && !self.has_lapsed(site, now),
             Answering::No => false,
         };
-        answers && self.directory.get(site).is_some_and(|listing| now < listing.expires)
+        // An advert can overtake its site's card, without which nobody could dial it again.
+        let has_contact = self.roster.get(site).is_some_and(|entry| entry.contact.is_some());
+        answers && has_contact && self.directory.get(site).is_some_and(|listing| now < listing.expires)
     }
 
     pub(super) fn tell_origin(&mut self, site: SiteId, now: Moment) {

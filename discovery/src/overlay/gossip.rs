@@ -82,7 +82,12 @@ impl Overlay {
         }
         match news {
             News::Member(site) => changed.push(site),
-            News::Contact(site) => self.links.retry(site, now),
+            News::Contact(site) => {
+                self.links.retry(site, now);
+                if self.is_reachable(site, now) != self.reachable.contains(&site) {
+                    self.tell_origin(site, now);
+                }
+            }
             News::Decree(_) => self.may_owe_witness = true,
         }
         changed.into_iter().for_each(|site| self.introduce(site, now));
