@@ -31,7 +31,7 @@ const BUGS: [Bug; 14] = [
         file: "protocol/src/site.rs",
         right: "ledger.recover(self.continuity.stamp.began, &mut self.step.batch);",
         wrong: "",
-        caught_as: &["the ledgers differ"],
+        caught_as: &["the ledgers differ", "the statements of sites"],
     },
     Bug {
         name: "a child does not wait for its parents",
