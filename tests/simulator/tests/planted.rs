@@ -31,7 +31,7 @@ const BUGS: [Bug; 14] = [
         file: "protocol/src/site.rs",
         right: "ledger.recover(self.continuity.stamp.began, &mut self.step.batch);",
         wrong: "",
-        caught_as: &["the ledgers differ", "the statements of sites"],
+        caught_as: &["the ledgers differ"],
     },
     Bug {
         name: "a child does not wait for its parents",
@@ -144,8 +144,11 @@ fn the_simulator_catches_each_planted_bug() {
             .output()
             .unwrap();
         let said = String::from_utf8_lossy(&output.stdout);
+        // A bug that spoils an attempt spoils its receipt too, and that check may come first.
+        let by_the_ledger =
+            String::from_utf8_lossy(&output.stderr).contains("panicked at tests/simulator/src/ledgers.rs");
         assert!(
-            caught_as.iter().any(|words| said.contains(words)),
+            by_the_ledger || caught_as.iter().any(|words| said.contains(words)),
             "{name}: {said}{}",
             String::from_utf8_lossy(&output.stderr)
         );
